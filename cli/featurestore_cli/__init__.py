@@ -1,0 +1,1 @@
+"""The `featurestore` command: each command parses, calls the library and prints."""

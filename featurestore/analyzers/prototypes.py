@@ -1,0 +1,109 @@
+"""Seeded k-means, and matching images to the prototypes that it finds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from featurestore.vectors import Floats, Indices, Vectors, blocks, unit, widen
+
+_RESTARTS = 3
+_ROWS_TO_START = 128
+_ROWS_TO_REFINE = 4096
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """Clusters, largest first and none empty. A prototype is its cluster's mean at unit length."""
+
+    prototypes: Vectors
+    assignment: Indices
+    similarity: Floats
+
+    def members(self, cluster: int) -> Indices:
+        """A cluster's rows, nearest to its prototype first."""
+        rows = np.flatnonzero(self.assignment == cluster)
+        return rows[np.argsort(-self.similarity[rows], kind="stable")]
+
+
+def sample(vectors: Vectors, most: int, rng: np.random.Generator) -> Vectors:
+    """At most `most` rows, as float32."""
+    if len(vectors) > most:
+        vectors = vectors[np.sort(rng.choice(len(vectors), most, replace=False))]
+    return widen(vectors)
+
+
+def lloyd(points: Vectors, centres: Vectors, *, rounds: int) -> tuple[Vectors, float]:
+    """Refine centres with FAISS, on a GPU where it has one. Also gives the sum of squared distances."""
+    import faiss
+
+    model = faiss.Kmeans(
+        points.shape[1],
+        len(centres),
+        niter=rounds,
+        min_points_per_centroid=1,
+        max_points_per_centroid=len(points),
+        gpu=faiss.get_num_gpus() > 0,
+    )
+    objective = model.train(points, init_centroids=centres)
+    return model.centroids, float(objective)
+
+
+def _spread_centres(points: Vectors, k: int, rng: np.random.Generator) -> Vectors:
+    """Greedy k-means++. Gives fewer than k centres where there are fewer distinct points."""
+    lengths = np.square(points).sum(axis=1)
+
+    def distances(rows: Indices) -> Floats:
+        squared = lengths[rows, None] + lengths - 2 * points[rows] @ points.T
+        return np.where(squared < 1e-5, 0, squared).astype(np.float64)
+
+    chosen = [int(rng.integers(len(points)))]
+    nearest = distances(np.array(chosen))[0]
+    while len(chosen) < k and nearest.any():
+        tries = rng.choice(len(points), 2 + int(np.log(k)), p=nearest / nearest.sum())
+        outcomes = np.minimum(nearest, distances(tries))
+        best = outcomes.sum(axis=1).argmin()
+        chosen.append(int(tries[best]))
+        nearest = outcomes[best]
+    return points[chosen]
+
+
+def nearest_centre(vectors: Vectors, centres: Vectors) -> Indices:
+    offsets = np.square(centres).sum(axis=1) / 2
+    assignment = np.empty(len(vectors), np.int32)
+    for rows, block in blocks(vectors, width=len(centres)):
+        assignment[rows] = (block @ centres.T - offsets).argmax(axis=1)
+    return assignment
+
+
+def kmeans(vectors: Vectors, k: int, *, seed: int = 0) -> Clustering:
+    """At most k clusters of n > 0 vectors: the best of a few starts on a sample, refined on many more rows."""
+    rng = np.random.default_rng(seed)
+    points = sample(vectors, min(_ROWS_TO_REFINE * k, 1 << 17), rng)
+    few = sample(points, _ROWS_TO_START * k, rng)
+    starts = [_spread_centres(few, k, rng) for _ in range(_RESTARTS)]
+    if len(starts[0]) < k:
+        few, starts = points, [_spread_centres(points, k, rng)]
+    centres, _ = min((lloyd(few, start, rounds=10) for start in starts), key=lambda fit: fit[1])
+    centres, _ = lloyd(points, centres, rounds=10)
+
+    assignment = nearest_centre(vectors, centres)
+    sizes = np.bincount(assignment)
+    by_size = np.argsort(-sizes, kind="stable")
+    assignment = np.argsort(by_size)[assignment]
+    sums = np.zeros((np.count_nonzero(sizes), vectors.shape[1]), np.float32)
+    for rows, block in blocks(vectors, width=len(sums)):
+        sums += (assignment[rows] == np.arange(len(sums))[:, None]).astype(np.float32) @ block
+    prototypes = unit(sums)
+    similarity = np.empty(len(vectors), np.float32)
+    for rows, block in blocks(vectors):
+        similarity[rows] = np.einsum("nd,nd->n", block, prototypes[assignment[rows]])
+    return Clustering(prototypes, assignment, similarity)
+
+
+def match(vectors: Vectors, prototypes: Vectors) -> Clustering:
+    """Give each vector its most similar prototype. These keep their order, so some may have no rows."""
+    assignment, similarity = np.empty(len(vectors), np.int32), np.empty(len(vectors), np.float32)
+    for rows, block in blocks(vectors, width=len(prototypes)):
+        cosines = block @ prototypes.T
+        assignment[rows], similarity[rows] = cosines.argmax(axis=1), cosines.max(axis=1)
+    return Clustering(prototypes, assignment, similarity)

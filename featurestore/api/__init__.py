@@ -1,0 +1,1 @@
+"""The verbs, one for each command. The package itself exports them."""

@@ -1,0 +1,1 @@
+"""The store: a cache of vectors and versioned datasets, on any of four back ends."""
