@@ -1,0 +1,145 @@
+"""Joining a table's ids to a dataset's, however the paths are spelt."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featurestore.errors import FeaturestoreError
+from featurestore.files.tables import Table
+from featurestore.vectors import Indices
+
+log = logging.getLogger(__name__)
+_SEVERAL = -2
+
+
+def _path(id: str) -> str:
+    parts = unicodedata.normalize("NFC", id.strip()).replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+def _tails(path: str) -> Iterator[str]:
+    """The path, then ever shorter endings of it."""
+    while path:
+        yield path
+        path = path.partition("/")[2]
+
+
+def _stem(path: str) -> str:
+    return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,4}$", "", path)
+
+
+class _Spellings:
+    """The other ways to write a dataset's ids."""
+
+    def __init__(self, ids: list[str]) -> None:
+        self.paths = [_path(id) for id in ids]
+        self.whole: dict[str, int] = {}
+        self.stems: dict[str, int] = {}
+        self.endings: dict[str, int] = {}
+        for row, path in enumerate(self.paths):
+            self._add(self.whole, path, row)
+            self._add(self.stems, _stem(path), row)
+            for ending in list(_tails(path))[1:]:
+                self._add(self.endings, ending, row)
+                self._add(self.endings, _stem(ending), row)
+
+    @staticmethod
+    def _add(spellings: dict[str, int], spelling: str, row: int) -> None:
+        spellings[spelling] = row if spellings.get(spelling, row) == row else _SEVERAL
+
+    def find(self, id: str) -> tuple[int, str]:
+        """The row that fits, and the folders that stand in front of its id."""
+        path = _path(id)
+        for tail in _tails(path):
+            for spellings in (self.whole, self.stems):
+                if tail in spellings:
+                    return spellings[tail], path[: -len(tail)]
+        return self.endings.get(path, -1), ""
+
+
+def locate(table: Table, ids: pa.Array | pa.ChunkedArray, *, repeats: bool = False) -> Indices:
+    """For each row of the table, its row among `ids`, or -1. `ids` must be the whole dataset's."""
+    ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
+    given = table.texts("id", required=True, trim=False)
+    if not repeats:
+        table.check_distinct(given)
+    rows = pc.fill_null(pc.index_in(given, ids), -1).to_numpy().copy()
+    if len(loose := np.flatnonzero(rows < 0)) and (repeats or len(rows) - len(loose) < len(ids)):
+        _locate_loosely(table, given, ids, rows, loose, repeats=repeats)
+    if (rows < 0).all():
+        digits = " A spreadsheet may have dropped leading zeros." if given[0].as_py().isdigit() else ""
+        raise FeaturestoreError(
+            f"No id in {table.name} names an image: it has {given[0].as_py()!r} where the dataset has "
+            f"{ids[0].as_py()!r}. An id is the image's path below the source folder.{digits}"
+        )
+    return rows
+
+
+def _locate_loosely(
+    table: Table, given: pa.Array, ids: pa.Array, rows: Indices, loose: Indices, *, repeats: bool
+) -> None:
+    spellings = _Spellings(ids.to_pylist())
+    claims: dict[int, tuple[int, str]] = {int(row): (at, "") for at, row in enumerate(rows) if row >= 0}
+    exact = set(claims)
+    for at, id in zip(loose.tolist(), given.take(loose).to_pylist(), strict=True):
+        row, folders = spellings.find(id)
+        if row == _SEVERAL:
+            ending = _stem(_path(id)).rpartition("/")[2]
+            fits = [ids[r].as_py() for r, path in enumerate(spellings.paths) if _stem(path).endswith(ending)]
+            table.fail(
+                at,
+                f"id {id!r} fits several images, such as {(fits or [ids[0].as_py()])[0]!r}. Write it in full.",
+            )
+        if row < 0 or (folders and row in exact):
+            continue  # Beside "1.jpg" itself, "other/1.jpg" is an image that the dataset lacks.
+        earlier, earlier_folders = claims.setdefault(row, (at, folders))
+        if earlier != at and (not repeats or folders != earlier_folders):
+            table.fail(
+                at,
+                f"{id!r} and {given[earlier].as_py()!r} in row {table.places[earlier]} both fit the image "
+                f"{ids[row].as_py()!r}. Keep one of the two.",
+            )
+        rows[at] = row
+    # A path that merely ends like an id is another image where most rows of the table need no such help.
+    prefixed = [row for row, (_, folders) in claims.items() if folders]
+    if 0 < len(prefixed) < len(exact) and np.count_nonzero(rows < 0) > len(prefixed):
+        rows[np.isin(rows, prefixed)] = -1
+
+
+def note_overlap(table: Table, rows: Indices, images: int) -> None:
+    covered, unknown = np.count_nonzero(rows >= 0), np.count_nonzero(rows < 0)
+    if covered < images or unknown:
+        log.warning(
+            "%s covers %d of %d images, and has %d rows for unknown ones.",
+            table.name,
+            covered,
+            images,
+            unknown,
+        )
+
+
+def table_rows(places: Indices, images: int) -> Indices:
+    """The reverse of `locate`: for each image its row in the table, or -1."""
+    rows = np.full(images, -1)
+    rows[places[places >= 0]] = np.flatnonzero(places >= 0)
+    return rows
+
+
+def joined_columns(table: Table, ids: pa.Array, *, quiet: bool = False) -> dict[str, pa.Array]:
+    """The table's other columns, with a cell for each of `ids`."""
+    if table.data.num_columns < 2:
+        raise FeaturestoreError(f"{table.name} has only ids. Add a column such as label.")
+    places = locate(table, ids)
+    if not quiet:
+        note_overlap(table, places, len(ids))
+    rows = table_rows(places, len(ids))
+    return {
+        "source_key" if name == "key" else name: table.texts(name).take(pa.array(rows, mask=rows < 0))
+        for name in table.data.column_names
+        if name != "id"
+    }

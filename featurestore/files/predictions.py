@@ -1,0 +1,119 @@
+"""What a user's own model says of each image, and which sentences are true of which image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featurestore.analyzers.baselines import softmax_scores
+from featurestore.errors import FeaturestoreError, listing
+from featurestore.files.arrays import read_npz, text_column
+from featurestore.files.tables import Table, TableLike, read_table
+from featurestore.files.text import clean_text, existing
+from featurestore.vectors import Floats
+
+_TRUE = ("1", "1.0", "1,0", "true", "yes", "y", "t", "wahr", "vrai", "verdadero")
+_FALSE = ("0", "0.0", "0,0", "false", "no", "n", "f", "falsch", "faux", "falso")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One value for each row of `table`. `correct` is 1, 0, or NaN where it isn't known."""
+
+    table: Table
+    confidence: Floats
+    rank: Floats
+    prediction: pa.Array | None
+    label: pa.Array | None
+    correct: Floats | None = None
+    performance: Floats | None = None
+    classes: list[str] | None = None
+
+
+def _truths(table: Table, column: str) -> Floats:
+    cells = pc.utf8_lower(table.texts(column))
+    true, false = (np.asarray(pc.is_in(cells, pa.array(words))) for words in (_TRUE, _FALSE))
+    if len(odd := np.flatnonzero(~true & ~false & np.asarray(cells.is_valid()))):
+        table.fail(odd[0], f"{column} is {cells[odd[0]].as_py()[:40]!r}. Write true or false, or 1 or 0.")
+    return np.where(true, 1.0, np.where(false, 0.0, np.nan))
+
+
+def read_predictions(source: TableLike) -> Predictions:
+    if (isinstance(source, str) or hasattr(source, "__fspath__")) and Path(source).suffix.lower() == ".npz":
+        return _from_arrays(str(source), read_npz(existing(source)))
+    if isinstance(source, dict) and {"logits", "probabilities"} & set(source):
+        return _from_arrays("The predictions", {name: np.asarray(values) for name, values in source.items()})
+    table = read_table(source)
+    if "confidence" not in table and "entropy" not in table:
+        raise FeaturestoreError(
+            f"{table.name} has no column confidence or entropy, only {listing(table.data.column_names, 12)}. "
+            "Rename the column that holds the model's certainty."
+        )
+    confidence = table.numbers("confidence") if "confidence" in table else -table.numbers("entropy")
+    return Predictions(
+        table,
+        confidence,
+        confidence,
+        table.texts("prediction", required=True) if _filled(table, "prediction") else None,
+        table.texts("label") if _filled(table, "label") else None,
+        _truths(table, "correct") if _filled(table, "correct") else None,
+        table.numbers("performance") if _filled(table, "performance") else None,
+    )
+
+
+def _filled(table: Table, column: str) -> bool:
+    return column in table and table.texts(column).null_count < len(table)
+
+
+def _from_arrays(name: str, arrays: dict[str, np.ndarray]) -> Predictions:
+    kind = next((kind for kind in ("logits", "probabilities") if kind in arrays), None)
+    if not kind or "ids" not in arrays or "classes" not in arrays:
+        raise FeaturestoreError(
+            f"{name} needs the arrays ids, classes, and logits or probabilities; it has {listing(arrays)}."
+        )
+    values, shape = arrays[kind], (arrays["ids"].size, arrays["classes"].size)
+    if values.shape != shape or values.dtype.kind not in "fiu" or shape[1] < 2 or not shape[0]:
+        raise FeaturestoreError(
+            f"{kind} in {name} has shape {values.shape}, but needs a number for each of {shape[0]} ids and "
+            f"{shape[1]} classes, of which there must be two or more."
+        )
+    classes = text_column(arrays["classes"].ravel(), f"classes in {name}")
+    columns = {"id": text_column(arrays["ids"].ravel(), f"ids in {name}")}
+    if (label := arrays.get("label", arrays.get("labels"))) is not None:
+        numbered = label.dtype.kind in "iu" and arrays["classes"].dtype.kind not in "iu"
+        if label.shape != shape[:1] or (numbered and not (0 <= label.min() <= label.max() < shape[1])):
+            raise FeaturestoreError(
+                f"label in {name} needs one class name, or one place in classes, for each id."
+            )
+        columns["label"] = classes.take(label) if numbered else text_column(label, f"label in {name}")
+    table = Table(name, pa.table(columns), np.arange(shape[0]))
+    if not (finite := np.isfinite(values).all(axis=1)).all():
+        table.fail(int(finite.argmin()), f"its {kind} are not all finite. Fix or delete the row.")
+    if kind == "probabilities":
+        if (odd := (values.min(axis=1) < 0) | (np.abs(values.sum(axis=1, dtype=float) - 1) > 0.05)).any():
+            table.fail(
+                int(odd.argmax()), "its probabilities don't sum to 1. If they are logits, name the array so."
+            )
+    pieces = (values[at : at + 4096].astype(float) for at in range(0, len(values), 4096))
+    scored = [softmax_scores(p if kind == "logits" else np.log(np.maximum(p, 1e-300))) for p in pieces]
+    return Predictions(
+        table,
+        np.concatenate([piece.confidence for piece in scored]),
+        np.concatenate([piece.rank for piece in scored]),
+        classes.take(np.concatenate([piece.prediction for piece in scored])),
+        table.texts("label") if "label" in table else None,
+        classes=classes.to_pylist(),
+    )
+
+
+def read_relevance(source: TableLike) -> tuple[Table, pa.Array]:
+    """The table, and each row's sentence."""
+    table = read_table(source)
+    if "sentence" not in table:
+        raise FeaturestoreError(f"{table.name} has no column sentence. It needs the columns id and sentence.")
+    coded = table.texts("sentence", required=True).dictionary_encode()
+    return table, pa.array([clean_text(text, table.name) for text in coded.dictionary.to_pylist()]).take(
+        coded.indices
+    )

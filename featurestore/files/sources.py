@@ -1,0 +1,274 @@
+"""Finding images: in a folder, below an S3 prefix, in a table of paths, and inside tar or Parquet shards."""
+
+import logging
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from featurestore import limits
+from featurestore.errors import FeaturestoreError
+from featurestore.files.text import PathLike, existing
+from featurestore.store.versions import Failure
+
+if TYPE_CHECKING:
+    from featurestore.store.backends.bucket import Bucket
+
+log = logging.getLogger(__name__)
+
+# The second line holds forms that can't be decoded. They count as images, so that they are listed as failed.
+IMAGE_SUFFIXES = frozenset(
+    [
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "mpo",
+        "png",
+        "apng",
+        "webp",
+        "tif",
+        "tiff",
+        "gif",
+        "bmp",
+        "avif",
+        "heic",
+        "heif",
+        "hif",
+        "jp2",
+        "j2k",
+        "ppm",
+        "pgm",
+        "pbm",
+        "pnm",
+        "ico",
+        "qoi",
+        "tga",
+        "svg",
+        "eps",
+        "psd",
+        "jxl",
+        "exr",
+        "hdr",
+        "dcm",
+        "dng",
+        "raw",
+        "cr2",
+        "cr3",
+        "nef",
+        "arw",
+        "orf",
+        "raf",
+        "rw2",
+    ]
+)
+_SHARDS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".parquet")
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".txt")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(avif|hei|mif1)", re.DOTALL
+)
+PATH_HEADINGS = ("path", "file", "filename", "file_name", "filepath", "image_path", "id")
+_SETTLE_NS = 2_000_000_000
+
+
+class SourceFile(NamedTuple):
+    """An image, or a shard of many. Its bytes are the same for as long as its `stamp` is; None promises nothing."""
+
+    name: str
+    location: str
+    stamp: str | None
+    shard: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str
+    files: list[SourceFile]
+    failed: list[Failure] = field(default_factory=list)
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)
+    """What a table of paths says of each id."""
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """Shell patterns, each tried on an id, on its file name and on its folders."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+    def allow(self, id: str) -> bool:
+        return (not self.include or _fits(id, self.include)) and not _fits(id, self.exclude)
+
+
+def _fits(id: str, patterns: Sequence[str]) -> bool:
+    shapes = ("{}", "{}/*", "*/{}", "*/{}/*")
+    cleaned = (pattern.strip("/").removeprefix("./").removeprefix("**/") for pattern in patterns)
+    return any(fnmatchcase(id, shape.format(pattern)) for pattern in cleaned for shape in shapes)
+
+
+def is_hidden(id: str) -> bool:
+    return any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in id.split("/"))
+
+
+def is_image(name: str) -> bool:
+    return "." in name and name.rpartition(".")[2].lower() in IMAGE_SUFFIXES
+
+
+def printable(id: str) -> str:
+    """A name that isn't valid UTF-8 keeps its odd bytes as escapes."""
+    return id if id.isascii() else id.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _in_bucket(location: str) -> tuple["Bucket", str]:
+    from featurestore.store.backends.bucket import locate
+
+    bucket, _, path = location.removeprefix("s3://").partition("/")
+    return locate(bucket), path
+
+
+def open_stream(location: str) -> BinaryIO:
+    if location.startswith("s3://"):
+        bucket, path = _in_bucket(location)
+        return bucket.stream(path)
+    return Path(location).open("rb")
+
+
+def read_image_bytes(location: str) -> bytes:
+    """Raises OSError with the reason."""
+    if location.startswith("s3://"):
+        bucket, path = _in_bucket(location)
+        return bucket.read(path, most=limits.IMAGE_BYTES)
+    file = Path(location)
+    status = file.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError("not a plain file")
+    if status.st_size > limits.IMAGE_BYTES:
+        raise OSError(f"it has more bytes than the limit of {limits.IMAGE_BYTES:,}")
+    return file.read_bytes()
+
+
+def _stamp(status: os.stat_result) -> str | None:
+    # A file changed just now could change again within the clock's resolution. Windows has no change time.
+    if os.name == "nt" or time.time_ns() - status.st_ctime_ns < _SETTLE_NS:
+        return None
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _begins_like_an_image(path: str) -> bool:
+    try:
+        with Path(path).open("rb") as file:
+            return bool(_SIGNATURE.match(file.read(16)))
+    except OSError:
+        return False
+
+
+def _walk(folder: str, below: str, above: tuple[tuple[int, int], ...]) -> Iterator[SourceFile | Failure]:
+    try:
+        status = Path(folder).stat()
+        if (here := (status.st_dev, status.st_ino)) in above:
+            return
+        limits.check(len(above), limits.FOLDER_DEPTH, folder, "folders above it")
+        with os.scandir(folder) as listed:
+            entries = list(listed)
+    except OSError as error:
+        if not below:
+            raise
+        yield Failure(below, f"the folder can't be listed: {error.strerror}")
+        return
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+            continue
+        id = below + printable(entry.name)
+        try:
+            status = entry.stat()
+        except OSError as error:
+            if is_image(id) or "." not in entry.name:
+                yield Failure(id, "the link leads nowhere" if entry.is_symlink() else str(error.strerror))
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            if not Path(entry.path, "format", "store.json").exists():
+                yield from _walk(entry.path, id + "/", (*above, here))
+        elif id.lower().endswith(_SHARDS):
+            yield SourceFile(id, entry.path, _stamp(status), shard=True)
+        elif is_image(id) or (stat.S_ISREG(status.st_mode) and _begins_like_an_image(entry.path)):
+            yield SourceFile(id, entry.path, _stamp(status))
+
+
+def _in_prefix(location: str) -> Iterator[SourceFile]:
+    bucket, start = _in_bucket(location)
+    for path, item in bucket.described(start):
+        if path == start or not start or path.startswith(start + "/"):
+            id = path.rpartition("/")[2] if path == start else path[len(start) :].lstrip("/")
+            if not is_hidden(id) and (is_image(id) or id.lower().endswith(_SHARDS)):
+                stamp = f"{item['ETag']}:{item['Size']}"
+                yield SourceFile(id, f"{bucket.address}/{path}", stamp, shard=not is_image(id))
+
+
+def _from_table(file: Path, patterns: Patterns) -> Source:
+    from featurestore.files.tables import read_table
+
+    table = read_table(file, keys=PATH_HEADINGS)
+    paths = table.texts(next(name for name in PATH_HEADINGS if name in table), required=True)
+    ids = table.texts("id", required=True) if "id" in table else paths
+    table.check_distinct(ids)
+    others = {
+        name: table.texts(name).to_pylist() for name in table.data.column_names if name not in PATH_HEADINGS
+    }
+    source = Source(str(file.parent), [])
+    for row, (id, path) in enumerate(zip(ids.to_pylist(), paths.to_pylist(), strict=True)):
+        id = id if "id" in table else id.replace("\\", "/").removeprefix("./")
+        if not patterns.allow(id):
+            continue
+        if id in source.columns:
+            table.fail(row, f"{id} is listed twice. Keep one of the two.")
+        source.columns[id] = {name: cells[row] for name, cells in others.items() if cells[row] is not None}
+        if path.startswith("s3://"):
+            source.files.append(SourceFile(id, path, None))
+            continue
+        image = file.parent / path.replace("\\", "/")
+        try:
+            source.files.append(SourceFile(id, str(image), _stamp(image.stat())))
+        except OSError as error:
+            source.failed.append(Failure(id, f"{error.strerror} (paths start at the table's folder)"))
+    return source
+
+
+def _lists_paths(file: Path) -> bool:
+    from featurestore.files.shards import image_column
+
+    return file.suffix.lower() in _TABLES or (file.suffix.lower() == ".parquet" and not image_column(file))
+
+
+def find_images(location: PathLike, patterns: Patterns) -> Source:
+    """List a source without reading its images. Shards count only where there is no loose image beside them."""
+    found: list[SourceFile | Failure]
+    if (place := os.fspath(location)).startswith("s3://"):
+        found = list(_in_prefix(place := place.rstrip("/")))
+    elif (path := existing(location).absolute()).is_dir():
+        found = list(_walk(place := str(path), "", ()))
+    elif _lists_paths(path):
+        return _from_table(path, patterns)
+    else:
+        shard = path.name.lower().endswith(_SHARDS)
+        found = [SourceFile(printable(path.name), str(path), _stamp(path.stat()), shard)]
+        place = str(path if shard else path.parent)
+    files = sorted(file for file in found if isinstance(file, SourceFile))
+    images = [file for file in files if not file.shard and patterns.allow(file.name)]
+    shards = [file for file in files if file.shard and not _fits(file.name, patterns.exclude)]
+    if images and any(
+        patterns.allow(file.name) and not file.name.lower().endswith(".parquet") for file in shards
+    ):
+        log.warning("The source has both images and archives. Only the images are embedded.")
+    failed = [failure for failure in found if isinstance(failure, Failure) and patterns.allow(failure.id)]
+    if not images and not shards and not failed:
+        chosen = " that --include and --exclude allow" if patterns.include or patterns.exclude else ""
+        raise FeaturestoreError(
+            f"{location} holds no images{chosen}. Name a folder of images, shards or a table of paths."
+        )
+    return Source(place, images or shards, failed)

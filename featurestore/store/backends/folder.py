@@ -1,0 +1,99 @@
+"""A store's objects as files. Links are refused, so that a store from elsewhere can't reach outside itself."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from featurestore import limits
+from featurestore.errors import DamagedError, FeaturestoreError
+from featurestore.files import atomic
+from featurestore.store.backends import Entry, NotWritableError
+
+
+class Folder:
+    remote = False
+
+    def __init__(self, address: str | Path) -> None:
+        self.address = str(address)
+        self.root = Path(address).expanduser().resolve()
+        if self.root.is_file():
+            raise FeaturestoreError(
+                f"{address} is a file, not a store. To make a store from vectors, use `featurestore import`."
+            )
+
+    def _file(self, path: str) -> Path:
+        file = self.root / path
+        if Path(os.path.realpath(file)) != file:
+            raise FeaturestoreError(
+                f"{path} in {self.address} leads through a link, which a store may not hold. "
+                "Replace the link with a copy if you trust its target."
+            )
+        return file
+
+    def read(self, path: str) -> bytes:
+        file = self._file(path)
+        try:
+            status = file.stat()
+        except NotADirectoryError:
+            raise FileNotFoundError(path) from None
+        if not stat.S_ISREG(status.st_mode) or status.st_size > limits.STORE_OBJECT_BYTES:
+            raise DamagedError(path, "is not a plain file of a size that a store writes")
+        return file.read_bytes()
+
+    def list(self, folder: str) -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
+        self._file(folder)
+        pending = [folder]
+        while pending:
+            below = pending.pop()
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root / below) as entries:
+                for entry in entries:
+                    if entry.is_symlink():
+                        self._file(below + entry.name)
+                    if entry.is_dir():
+                        pending.append(f"{below}{entry.name}/")
+                        continue
+                    with suppress(FileNotFoundError):
+                        status = entry.stat()
+                        found[below + entry.name] = Entry(status.st_size, status.st_mtime)
+        return found
+
+    @contextmanager
+    def _permitted(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise NotWritableError(
+                    f"You may not write to {self.address}. Ask for access, or sync it to a store of your own."
+                ) from error
+            raise
+
+    def write(self, path: str, data: bytes) -> None:
+        with self._permitted():
+            atomic.write_bytes(self._file(path), data)
+
+    def create(self, path: str, data: bytes) -> None:
+        # Renaming onto a folder that has a file fails everywhere, also where hard links don't exist.
+        file = self._file(path)
+        try:
+            with self._permitted(), atomic.replacing(file.parent) as draft:
+                atomic.write_bytes(draft / file.name, data)
+        except OSError:
+            if not file.exists():
+                raise
+
+    def delete(self, path: str) -> None:
+        file = self._file(path)
+        with self._permitted():
+            file.unlink(missing_ok=True)
+        # Folders that several writers share stay, since one of them may be about to write there.
+        with suppress(OSError):
+            for parent in file.parents[: max(0, path.count("/") - 2)]:
+                parent.rmdir()
+
+    def writing(self, *, wait: bool = True) -> AbstractContextManager[None]:
+        return nullcontext()
