@@ -1,0 +1,206 @@
+"""The service's routes. None reads a path outside the store, and none fetches a URL."""
+
+import asyncio
+import base64
+import re
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Annotated, Any, Literal
+
+import msgspec
+from fastapi import Depends, FastAPI, HTTPException, Request, Response, UploadFile
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException as Refused
+
+from featurestore import limits
+from featurestore.api.info import list_datasets
+from featurestore.api.search import searcher
+from featurestore.encoder import Identity, Pixels, same_name
+from featurestore.encoding import NoEncoderError, get_encoder
+from featurestore.errors import DamagedError, FeaturestoreError
+from featurestore.files import images
+from featurestore.results import plain
+from featurestore.store.keys import Kind, key_of
+from featurestore.store.store import FOLDERS, Store
+from featurestore_jobs.service.embedder import Answer, BusyError, Embedder
+from featurestore_jobs.service.guard import Guard, refusal
+
+Format = Literal["float", "base64"]
+Text = Annotated[str, Field(min_length=1, max_length=limits.TEXT_CHARACTERS)]
+_PATH = re.compile(rf"(?:{'|'.join(FOLDERS)})(?:/[A-Za-z0-9][A-Za-z0-9_.-]{{0,120}}){{0,7}}/?")
+_STATUS: dict[type, int] = {BusyError: 429, NoEncoderError: 501}
+
+
+class EmbeddingRequest(BaseModel):
+    input: Text | Annotated[list[Text], Field(min_length=1, max_length=limits.REQUEST_TEXTS)]
+    model: str | None = Field(
+        None, description="The store has one encoder. Another open_clip name is refused."
+    )
+    encoding_format: Format = "float"
+    dimensions: int | None = None
+
+
+class SearchRequest(BaseModel):
+    dataset: Text
+    text: Text | None = None
+    id: Text | None = None
+    k: int = Field(10, ge=1, le=limits.REQUEST_HITS)
+    where: list[Text] = Field([], max_length=64, description="Conditions such as label=cat.")
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json")
+
+
+def create_app(store: Store, *, token: str = "", read_only: bool = False) -> FastAPI:
+    embedder, model = Embedder(store, read_only=read_only), store.declared.model
+    decoding, searching = threading.Semaphore(2), threading.Lock()
+    if read_only:
+        store.forbid_writes()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        embedder.close()
+
+    app = FastAPIOffline(
+        title="featurestore",
+        description="An embedding cache. Texts and images are encoded once, for everyone.",
+        lifespan=lifespan,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
+    )
+    app.add_middleware(Guard, token=token)
+
+    @app.exception_handler(FeaturestoreError)
+    def explained(request: Request, error: FeaturestoreError) -> Response:
+        status = 500 if isinstance(error, DamagedError) else _STATUS.get(type(error), 400)
+        return refusal(status, str(error).replace(store.address, "The store"))
+
+    @app.exception_handler(Refused)
+    def refused(request: Request, error: Refused) -> Response:
+        response = refusal(error.status_code, error.detail)
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(request: Request, error: RequestValidationError) -> Response:
+        causes = (f"{'.'.join(map(str, cause['loc'][:2]))}: {cause['msg']}" for cause in error.errors()[:3])
+        return refusal(422, "; ".join(causes))
+
+    def identity() -> Identity:
+        return store.identity() or get_encoder(store).identity
+
+    async def embed(kind: Kind, files: list[bytes], prepare: Callable[[int], Any]) -> list[Answer]:
+        keys = [key_of(data) for data in files]
+        if len(answers := embedder.remembered(kind, keys)) < len(set(keys)):
+            answers = await run_in_threadpool(embedder.cached, kind, keys)
+        if missing := {key: at for at, key in enumerate(keys) if key not in answers}:
+            inputs = await run_in_threadpool(lambda: {key: prepare(at) for key, at in missing.items()})
+            answers |= await asyncio.wrap_future(embedder.submit(kind, inputs))
+        return [answers[key] for key in keys]
+
+    async def embed_texts(texts: list[str]) -> list[Answer]:
+        return await embed("texts", [text.encode() for text in texts], texts.__getitem__)
+
+    def listed(answers: list[Answer], form: Format) -> Response:
+        data = [
+            {
+                "object": "embedding",
+                "index": at,
+                "embedding": base64.b64encode(vector.tobytes()).decode()
+                if form == "base64"
+                else vector.tolist(),
+                "cut": cut,
+            }
+            for at, (vector, cut) in enumerate(answers)
+        ]
+        # OpenAI's clients need `usage`. Tokens aren't counted, since a cached text has none.
+        return _json(
+            {"object": "list", "data": data, "model": model, "usage": {"prompt_tokens": 0, "total_tokens": 0}}
+        )
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/v1/encoder")
+    def encoder() -> Response:
+        """The model's name, and all that gives its vectors their meaning."""
+        return _json({"model": model, "identity": identity()})
+
+    @app.post("/v1/embeddings")
+    async def embeddings(request: EmbeddingRequest) -> Response:
+        """Unit vectors for texts, in OpenAI's form. `cut` marks a text longer than the model's context."""
+        if request.model and "/" in request.model and not same_name(request.model, model):
+            raise HTTPException(404, f"This service has only the model {model}.")
+        if request.dimensions not in (None, store.declared.width):
+            raise HTTPException(400, f"This service's vectors have {store.declared.width} dimensions.")
+        texts = [request.input] if isinstance(request.input, str) else request.input
+        return listed(await embed_texts(texts), request.encoding_format)
+
+    @app.post("/v1/images")
+    async def image_embeddings(files: list[UploadFile], encoding_format: Format = "float") -> Response:
+        """Unit vectors for uploaded images. The vectors are cached; the pixels are not kept."""
+        limits.check(len(files), limits.REQUEST_IMAGES, "The request", "images")
+        contents = [await file.read() for file in files]
+
+        def pixels(at: int) -> Pixels:
+            own = identity()
+            try:
+                with decoding:
+                    return images.fit(
+                        images.decode_for(contents[at], own.preprocessing, own.precision), own.preprocessing
+                    )
+            except images.UnreadableError as error:
+                raise HTTPException(400, f"File {at + 1} can't be read: {error}.") from error
+
+        return listed(await embed("images", contents, pixels), encoding_format)
+
+    @app.post("/v1/search")
+    async def search(request: SearchRequest) -> Response:
+        """The images nearest to a text, or to one of the dataset's own."""
+        if (request.text is None) == (request.id is None):
+            raise HTTPException(400, "Give either text or id.")
+        query = (await embed_texts([request.text]))[0].vector[None] if request.text else None
+
+        def hits() -> Response:
+            with searching:
+                index = searcher(store, request.dataset)
+                vector = index.vector_of(str(request.id)) if query is None else query
+                return _json(
+                    index.nearest(vector, request.k, is_text=query is not None, where=request.where).to_dict()
+                )
+
+        return await run_in_threadpool(hits)
+
+    @app.get("/v1/datasets")
+    def datasets() -> Response:
+        return _json({"datasets": plain(list_datasets(store))})
+
+    @app.get("/v1/objects")
+    def objects(folder: str = "") -> Response:
+        """The size and time of each of the store's objects below a folder. The command line reads through these."""
+        entries = (
+            store.objects.list(folder)
+            if not folder or (_PATH.fullmatch(folder) and folder[-1] == "/")
+            else {}
+        )
+        return _json({path: entry for path, entry in entries.items() if _PATH.fullmatch(path)})
+
+    @app.get("/v1/objects/{path:path}")
+    def one_object(path: str) -> Response:
+        try:
+            if _PATH.fullmatch(path):
+                return Response(store.objects.read(path), media_type="application/octet-stream")
+        except (FileNotFoundError, DamagedError):
+            pass
+        raise HTTPException(404, "The store has no such object.")
+
+    return app

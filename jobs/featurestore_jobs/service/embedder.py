@@ -1,0 +1,168 @@
+"""Vectors for concurrent requests: from memory, from the store, or from one thread that encodes in batches."""
+
+import logging
+import queue
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from featurestore import limits
+from featurestore.encoding import checked, get_encoder
+from featurestore.errors import FeaturestoreError
+from featurestore.store import compaction
+from featurestore.store.backends import NotWritableError
+from featurestore.store.keys import Kind, as_keys
+from featurestore.store.store import Store
+from featurestore.vectors import Vectors, widen
+
+log = logging.getLogger("featurestore.service")
+_REMEMBERED = 20_000
+_BATCH_INPUTS = 256
+_WRITE_SECONDS = 2.0
+_WRITE_ROWS = 32
+_WRITES_A_MERGE = 64
+
+
+class BusyError(FeaturestoreError):
+    """The queue is full."""
+
+
+class Answer(NamedTuple):
+    vector: Vectors
+    cut: bool
+
+
+Answers = dict[bytes, Answer]
+
+
+class _Request(NamedTuple):
+    kind: Kind
+    inputs: Mapping[bytes, Any]
+    future: Future[Answers]
+
+
+class Embedder:
+    """An answer is written before it is sent, unless writes come so fast that they are better gathered."""
+
+    def __init__(self, store: Store, *, read_only: bool) -> None:
+        self.store, self._read_only = store, read_only
+        self._memory: OrderedDict[tuple[Kind, bytes], Answer] = OrderedDict()
+        self._unwritten: dict[Kind, Answers] = {"texts": {}, "images": {}}
+        self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._queued = self._writes = 0
+        self._written = 0.0
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._queue.put(None)
+        self._thread.join()
+
+    def remembered(self, kind: Kind, keys: list[bytes]) -> Answers:
+        with self._lock:
+            found = {key: self._memory[kind, key] for key in keys if (kind, key) in self._memory}
+            for key in found:
+                self._memory.move_to_end((kind, key))
+        return found
+
+    def _remember(self, kind: Kind, answers: Answers) -> Answers:
+        with self._lock:
+            self._memory.update(((kind, key), answer) for key, answer in answers.items())
+            while len(self._memory) > _REMEMBERED:
+                self._memory.popitem(last=False)
+        return answers
+
+    def cached(self, kind: Kind, keys: list[bytes]) -> Answers:
+        found, cache = self.remembered(kind, keys), self.store.cache(kind)
+        rest = as_keys(key for key in dict.fromkeys(keys) if key not in found)
+        if len(rest := rest[cache.has(rest)]):
+            stored = zip(rest.tolist(), widen(cache.read(rest)), cache.was_cut(rest).tolist(), strict=True)
+            found |= self._remember(kind, {key: Answer(vector.copy(), cut) for key, vector, cut in stored})
+        return found
+
+    def submit(self, kind: Kind, inputs: Mapping[bytes, Any]) -> Future[Answers]:
+        """Queue texts or pixels by key. An image takes the room of 32 texts."""
+        request = _Request(kind, inputs, Future())
+        with self._lock:
+            if self._queued + _room(request) > limits.QUEUED_INPUTS:
+                raise BusyError("The encoder's queue is full. Try again shortly.")
+            self._queued += _room(request)
+        request.future.set_running_or_notify_cancel()
+        self._queue.put(request)
+        return request.future
+
+    def _work(self) -> None:
+        running = True
+        while running:
+            batch: list[_Request] = []
+            try:
+                while sum(map(_room, batch)) < _BATCH_INPUTS:
+                    if not (request := self._queue.get(block=not batch, timeout=_WRITE_SECONDS)):
+                        running = False
+                        break
+                    batch.append(request)
+            except queue.Empty:
+                pass
+            try:
+                answers = {kind: self._answer(kind, batch) for kind in {request.kind for request in batch}}
+                self._write(now=not running)
+                for request in batch:
+                    request.future.set_result({key: answers[request.kind][key] for key in request.inputs})
+            except Exception as error:  # The thread must outlive any one batch; its callers get the error.
+                for request in batch:
+                    request.future.set_exception(error)
+            with self._lock:
+                self._queued -= sum(map(_room, batch))
+
+    def _answer(self, kind: Kind, batch: list[_Request]) -> Answers:
+        inputs = {
+            key: value for request in batch if request.kind == kind for key, value in request.inputs.items()
+        }
+        cache = self.store.cache(kind)
+        cache.refresh()
+        answers = self.cached(kind, list(inputs))
+        if new := {key: value for key, value in inputs.items() if key not in answers}:
+            encoder = get_encoder(self.store)
+            if kind == "texts":
+                vectors, cut = encoder.encode_texts(list(new.values()))
+            else:
+                vectors, cut = encoder.encode_images(np.stack(list(new.values()))), np.zeros(len(new), bool)
+            # Rounded as the store will round them, so that an answer never changes.
+            vectors = widen(checked(vectors, encoder).astype(cache.dtype))
+            fresh = {key: Answer(v.copy(), c) for key, v, c in zip(new, vectors, cut.tolist(), strict=True)}
+            answers |= self._remember(kind, fresh)
+            if not self._read_only:
+                self._unwritten[kind] |= fresh
+        return answers
+
+    def _write(self, *, now: bool) -> None:
+        rows = sum(map(len, self._unwritten.values()))
+        if not rows or not (now or rows >= _WRITE_ROWS or time.monotonic() - self._written >= _WRITE_SECONDS):
+            return
+        try:
+            with self.store.writing(wait=False):
+                encoder = get_encoder(self.store)
+                self.store.bind(encoder.identity, encoder.model)
+                self._writes += 1
+                for kind, answers in self._unwritten.items():
+                    if answers:
+                        vectors, cut = (np.array(column) for column in zip(*answers.values(), strict=True))
+                        self.store.cache(kind).add(
+                            as_keys(answers), vectors, cut=cut, runtime=encoder.runtime
+                        )
+                    if self._writes % _WRITES_A_MERGE == 0:
+                        compaction.merge(self.store.cache(kind))
+        except (FeaturestoreError, OSError) as error:
+            if not isinstance(error, NotWritableError) or not self._written:
+                log.warning("New vectors are served but not stored. %s", error)
+        self._unwritten, self._written = {"texts": {}, "images": {}}, time.monotonic()
+
+
+def _room(request: _Request) -> int:
+    return len(request.inputs) * (32 if request.kind == "images" else 1)

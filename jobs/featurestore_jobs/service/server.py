@@ -1,0 +1,46 @@
+"""Running the service."""
+
+import logging
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from featurestore.encoding import NoEncoderError, get_encoder
+from featurestore.errors import FeaturestoreError
+from featurestore.store.store import Store
+from featurestore_jobs.service.app import create_app
+
+log = logging.getLogger("featurestore.service")
+_CONNECTIONS = 256
+
+
+def run(
+    store: Store, *, host: str, port: int, token: str, read_only: bool, on_ready: Callable[[str], object]
+) -> None:
+    # Only with the protocol named does asyncio turn off Nagle's algorithm, which would add 40 ms to each answer.
+    with socket.socket(
+        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
+    ) as listener:
+        try:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((host, port))
+        except OSError as error:
+            raise FeaturestoreError(
+                f"Can't listen on {host}:{port} ({error.strerror}). Choose another --port."
+            ) from error
+        try:
+            get_encoder(store)
+        except NoEncoderError:
+            log.warning("This install has no torch, so only cached vectors are served.")
+        app = create_app(store, token=token, read_only=read_only)
+        listener.listen(_CONNECTIONS)
+        on_ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            limit_concurrency=_CONNECTIONS,
+            timeout_keep_alive=30,
+            timeout_graceful_shutdown=5,
+        )
+        uvicorn.Server(config).run([listener])
