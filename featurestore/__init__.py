@@ -1,0 +1,57 @@
+"""Embed images and texts once, then ask when and why a vision model fails.
+
+Each command has a function of the same name here. They are imported on first use, so that commands start quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from featurestore.api.calibrate import calibrate as calibrate
+    from featurestore.api.cluster import cluster as cluster
+    from featurestore.api.compare import compare as compare
+    from featurestore.api.concepts import generate_concepts as generate_concepts
+    from featurestore.api.concepts import select_concepts as select_concepts
+    from featurestore.api.demo import demo as demo
+    from featurestore.api.embed import embed as embed
+    from featurestore.api.embed_text import embed_text as embed_text
+    from featurestore.api.exchange import export as export
+    from featurestore.api.exchange import import_vectors as import_vectors
+    from featurestore.api.exchange import read as read
+    from featurestore.api.explain import explain as explain
+    from featurestore.api.history import remove as remove
+    from featurestore.api.history import settle as settle
+    from featurestore.api.history import versions as versions
+    from featurestore.api.info import info as info
+    from featurestore.api.score import score as score
+    from featurestore.api.search import search as search
+    from featurestore.api.serve import serve as serve
+    from featurestore.api.upkeep import compact as compact
+    from featurestore.api.upkeep import sync as sync
+    from featurestore.api.upkeep import verify as verify
+    from featurestore.api.why import why as why
+    from featurestore.encoder import Encoder as Encoder
+    from featurestore.errors import FeaturestoreError as FeaturestoreError
+    from featurestore.store.store import Store as Store
+
+_MODULES = {
+    "Encoder": "encoder",
+    "FeaturestoreError": "errors",
+    "Store": "store.store",
+    **{name: f"api.{name}" for name in ("calibrate", "cluster", "compare", "demo", "embed", "embed_text")},
+    **{name: f"api.{name}" for name in ("explain", "info", "score", "search", "serve", "why")},
+    **dict.fromkeys(("generate_concepts", "select_concepts"), "api.concepts"),
+    **dict.fromkeys(("export", "import_vectors", "read"), "api.exchange"),
+    **dict.fromkeys(("remove", "settle", "versions"), "api.history"),
+    **dict.fromkeys(("compact", "sync", "verify"), "api.upkeep"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'featurestore' has no attribute {name!r}")
+    return getattr(import_module(f"featurestore.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_MODULES)

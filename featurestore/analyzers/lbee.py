@@ -17,6 +17,10 @@ SELECTORS = ("tops", "pdiff", "setdiff", "fpdiff")
 MARGIN = 0.2
 
 
+class EmptySetError(FeaturestoreError):
+    """No image is hard, or none is easy."""
+
+
 @dataclass(frozen=True)
 class Pair:
     """A hard cluster and the easy one nearest to it. Rows come nearest to their prototype first."""
@@ -44,7 +48,7 @@ def split(confidence: Floats, *, margin: float = MARGIN) -> tuple[Indices, Indic
     mean, reach = confidence.mean(), margin * confidence.std()
     hard, easy = np.flatnonzero(confidence < mean - reach), np.flatnonzero(confidence > mean + reach)
     if not len(hard) or not len(easy):
-        raise FeaturestoreError(
+        raise EmptySetError(
             f"The {'easy' if len(hard) else 'hard'} set is empty, since the values that split the images "
             f"hardly vary around their mean of {mean:.4g}. Split by values that vary, or lower --margin."
         )

@@ -12,13 +12,13 @@ from featurestore.vectors import Floats, Indices, Mask
 
 @dataclass(frozen=True)
 class Metrics:
-    """Fractions. AUROC and FPR95 are None where every prediction is right, or every one wrong."""
+    """Fractions. All are None without labels; AUROC and FPR95 also where every prediction is right, or wrong."""
 
-    accuracy: float
-    auroc: float | None
-    fpr95: float | None
-    aurc: float
-    augrc: float
+    accuracy: float | None = None
+    auroc: float | None = None
+    fpr95: float | None = None
+    aurc: float | None = None
+    augrc: float | None = None
 
 
 @dataclass(frozen=True)
@@ -39,29 +39,42 @@ class Curve:
         risk = self.wrong / accepted
         return np.r_[0, accepted] / accepted[-1], np.r_[risk[0], risk]
 
+    def metrics(self) -> Metrics:
+        """FPR95 is the lowest FPR with TPR ≥ 0.95; ORCA's authors take the nearest point, which can lie below."""
+        coverage, risk = self.risk_coverage()
+        auroc = fpr95 = None
+        if self.right[-1] and self.wrong[-1]:
+            fpr, tpr = self.roc()
+            auroc = float(np.trapezoid(tpr, fpr))
+            fpr95 = float(fpr[np.argmax(tpr >= 0.95)])
+        return Metrics(
+            accuracy=float(self.right[-1] / (self.right[-1] + self.wrong[-1])),
+            auroc=auroc,
+            fpr95=fpr95,
+            aurc=float(np.trapezoid(risk, coverage)),
+            augrc=float(np.trapezoid(risk * coverage, coverage)),
+        )
 
-def curve(confidence: Floats, correct: Mask) -> Curve:
-    """Sweep a threshold over n > 0 confidences; both arguments have shape (n,)."""
-    order = np.argsort(confidence)[::-1]
-    ranked = confidence[order]
-    ends = np.r_[np.flatnonzero(ranked[1:] != ranked[:-1]), len(ranked) - 1]
-    right = np.cumsum(correct[order])[ends]
-    return Curve(ranked[ends], right, ends + 1 - right)
+
+class Ranking:
+    """n > 0 predictions, sorted once by confidence. Both arguments have shape (n,)."""
+
+    def __init__(self, confidence: Floats, correct: Mask) -> None:
+        self.order = np.argsort(confidence)[::-1]
+        ranked = confidence[self.order]
+        self.ends = np.r_[np.flatnonzero(ranked[1:] != ranked[:-1]), len(ranked) - 1]
+        self._thresholds, self._correct = ranked[self.ends], correct[self.order]
+
+    def curve(self, counts: Indices | None = None) -> Curve:
+        """With `counts`, each row stands for that many, as in a bootstrap."""
+        if counts is None:
+            right = np.cumsum(self._correct)[self.ends]
+            return Curve(self._thresholds, right, self.ends + 1 - right)
+        counts = counts[self.order]
+        right, accepted = np.cumsum(counts * self._correct)[self.ends], np.cumsum(counts)[self.ends]
+        used = np.diff(accepted, prepend=0) > 0
+        return Curve(self._thresholds[used], right[used], (accepted - right)[used])
 
 
 def metrics(confidence: Floats, correct: Mask) -> Metrics:
-    """All five metrics. FPR95 is the lowest FPR with TPR ≥ 0.95, never a point just below it."""
-    swept = curve(confidence, correct)
-    coverage, risk = swept.risk_coverage()
-    auroc = fpr95 = None
-    if swept.right[-1] and swept.wrong[-1]:
-        fpr, tpr = swept.roc()
-        auroc = float(np.trapezoid(tpr, fpr))
-        fpr95 = float(fpr[np.argmax(tpr >= 0.95)])
-    return Metrics(
-        accuracy=float(swept.right[-1] / len(correct)),
-        auroc=auroc,
-        fpr95=fpr95,
-        aurc=float(np.trapezoid(risk, coverage)),
-        augrc=float(np.trapezoid(risk * coverage, coverage)),
-    )
+    return Ranking(confidence, correct).curve().metrics()

@@ -1,0 +1,43 @@
+"""Paired bootstrap intervals for the difference between two scorings of the same images."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from featurestore.analyzers.metrics import Curve, Ranking
+from featurestore.vectors import Indices
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`change` is after minus before, and `low` to `high` its 95% interval. None where undefined."""
+
+    before: float | None
+    after: float | None
+    change: float | None
+    low: float | None
+    high: float | None
+
+
+def _values(curve: Curve) -> dict[str, float]:
+    return {name: np.nan if value is None else value for name, value in asdict(curve.metrics()).items()}
+
+
+def paired_differences(
+    before: Ranking, after: Ranking, units: Indices, *, draws: int = 1000, seed: int = 0
+) -> dict[str, Difference]:
+    """Rows that share a unit, such as the frames of one video, are drawn together."""
+    rng = np.random.default_rng(seed)
+    units = np.unique(units, return_inverse=True)[1]
+    count, changes = units.max() + 1, []
+    for _ in range(draws if count > 1 else 0):
+        counts = np.bincount(rng.integers(count, size=count), minlength=count)[units]
+        old, new = _values(before.curve(counts)), _values(after.curve(counts))
+        changes.append({name: new[name] - old[name] for name in old})
+    old, new, result = _values(before.curve()), _values(after.curve()), {}
+    for name in old:
+        drawn = [change[name] for change in changes if not np.isnan(change[name])]
+        interval = np.quantile(drawn, [0.025, 0.975]) if drawn else (np.nan, np.nan)
+        figures = (old[name], new[name], new[name] - old[name], *interval)
+        result[name] = Difference(*(None if np.isnan(figure) else float(figure) for figure in figures))
+    return result

@@ -1,0 +1,104 @@
+"""A confidence threshold whose error among accepted images is under a risk, with 95% confidence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betainc
+
+from featurestore.analyzers.metrics import Ranking
+from featurestore.analyzers.neighbours import exact_neighbours
+from featurestore.vectors import Floats, Indices, Mask, Vectors
+
+DOUBT = 0.05
+FAR_SHARE = 0.05
+_STEPS = 200
+_NEIGHBOURS = 3
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """Coverage and error are those of the calibration images."""
+
+    threshold: float
+    coverage: float
+    error: float
+
+
+def _p_values(wrong: Mask, counted: Mask, units: Indices, ends: Indices, risk: float) -> Floats:
+    """For each prefix, the binomial chance of so few errors if the true rate were `risk`.
+
+    A unit's rows are taken to be right or wrong together, which leaves (Σ size)² / Σ size² independent ones.
+    """
+    by_unit = np.argsort(units, kind="stable")
+    running = np.cumsum(counted[by_unit])
+    starts = np.searchsorted(units[by_unit], units[by_unit])
+    size = np.empty(len(units))
+    size[by_unit] = running - (running - counted[by_unit])[starts]
+    rows = np.cumsum(counted)[ends]
+    independent = rows**2 / np.maximum(1, np.cumsum(counted * (2 * size - 1))[ends])
+    errors = independent * np.cumsum(wrong & counted)[ends] / np.maximum(1, rows)
+    return np.where(
+        errors < independent, betainc(np.maximum(independent - errors, 1e-9), errors + 1, 1 - risk), 1
+    )
+
+
+def calibrate(
+    confidence: Floats, correct: Mask, *, risk: float, units: Indices | None = None, near: Mask | None = None
+) -> Threshold | None:
+    """The lowest threshold that passes, or None.
+
+    Thresholds are tested from strict to lax, and each passed test hands its share of the 5% doubt on to the next
+    (the fallback procedure). Shares enter at a few points, since strict thresholds accept too few images to
+    prove much. With `near`, a threshold must pass both on all images and on the near ones.
+    """
+    ranking = Ranking(confidence, correct)
+    curve, count = ranking.curve(), len(confidence)
+    units = np.arange(count) if units is None else units
+    fewest = np.log(DOUBT / 4) / np.log1p(-risk) * count / len(np.unique(units))
+    entries = np.unique(
+        np.searchsorted(
+            ranking.ends + 1,
+            np.geomspace(min(1.5 * fewest, count), max(count / 4, min(1.5 * fewest, count)), 4).round(),
+        )
+    )
+    grid = np.searchsorted(ranking.ends + 1, np.linspace(0, count, _STEPS + 1).round())
+    tested = np.union1d(entries, grid[grid >= entries[0]])
+    wrong, ends = ~correct[ranking.order], ranking.ends[tested]
+    p_values = np.max(
+        [
+            _p_values(wrong, counted[ranking.order], units[ranking.order], ends, risk)
+            for counted in [np.ones(count, bool)] + ([] if near is None else [near])
+        ],
+        axis=0,
+    )
+    doubt, best = 0.0, None
+    for at, p_value in zip(tested, p_values, strict=True):
+        doubt += DOUBT / len(entries) * (at in entries)
+        if doubt and p_value <= doubt:
+            best = at
+        else:
+            doubt = 0.0
+    if best is None:
+        return None
+    accepted = ranking.ends[best] + 1
+    return Threshold(
+        float(curve.thresholds[best]), float(accepted / count), float(curve.wrong[best] / accepted)
+    )
+
+
+def remoteness(
+    images: Vectors, reference: Vectors, *, units: tuple[Indices, Indices] | None = None
+) -> Floats:
+    """Each image's mean cosine distance to its few nearest reference images.
+
+    With the `units` of the images and of the reference, neighbours from an image's own unit don't count.
+    """
+    own = int(np.bincount(units[1]).max()) if units else 0
+    distances = np.empty(len(images))
+    for start in range(0, len(images), 4096):
+        rows = slice(start, start + 4096)
+        cosines, nearest = exact_neighbours(images[rows], reference, _NEIGHBOURS + own)
+        usable = units[1][nearest] != units[0][rows, None] if units else np.ones(nearest.shape, bool)
+        usable &= usable.cumsum(axis=1) <= _NEIGHBOURS
+        distances[rows] = 1 - (cosines * usable).sum(axis=1) / np.maximum(1, usable.sum(axis=1))
+    return distances

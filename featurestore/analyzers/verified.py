@@ -1,0 +1,171 @@
+"""Sentences whose images do significantly worse than the rest, with a correction for how many were tried."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from featurestore.analyzers.descriptions import FEWEST_IMAGES, Family, describe, mean_vector
+from featurestore.analyzers.lbee import MARGIN
+from featurestore.vectors import Floats, Indices, Mask, Vectors, similarities, top
+
+DOUBT = 0.05
+_EXAMPLES = 8
+_TILTS = -np.geomspace(0.003, 30, 120)
+_NORMAL = NormalDist()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`gap` is how far its rows lie below the mean of all, and `low` to `high` the 95% interval.
+
+    `examples` fit the sentence well and do badly; `counterparts` are outside it, look like them, and do well.
+    """
+
+    sentence: int
+    similar: list[int]
+    rows: Indices
+    examples: Indices
+    counterparts: Indices
+    gap: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    sentence: int
+    similar: list[int]
+    rows: Indices
+
+
+class _Population:
+    """The rows that a subset is compared with."""
+
+    def __init__(self, values: Floats, units: Indices, among: Mask) -> None:
+        self.values, self.units, self.among = values, units, among
+        own = values[among]
+        self.size, self.mean, self.spread = len(own), float(own.mean()), float(own.std())
+        self._unit_sizes = np.bincount(units[among], minlength=units.max() + 1)
+        self._squares = float(np.square(self._unit_sizes).sum())
+        # The cumulant generating function, from the values rounded to a hundredth of a deviation.
+        levels, counts = np.unique(((own - self.mean) / (self.spread or 1)).round(2), return_counts=True)
+        levels = levels - levels @ counts / self.size
+        self._cumulants = np.logaddexp.reduce(_TILTS[:, None] * levels + np.log(counts / self.size), axis=1)
+
+    def independent_rows(self, rows: Indices) -> float:
+        """How many independent rows the subset's gap is worth, if a unit's rows do well or badly together."""
+        share = len(rows) / self.size
+        present, inside = np.unique(self.units[rows], return_counts=True)
+        together = inside @ (inside - 2 * share * self._unit_sizes[present]) + share**2 * self._squares
+        return len(rows) ** 2 / max(float(together), len(rows) * (1 - share), 1e-9)
+
+    def evidence(self, rows: Indices) -> float:
+        """A z-value for "these do worse". It uses the values' own distribution, since with rare mistakes a
+        normal approximation would find failures in any handful of images."""
+        rows = rows[self.among[rows]]
+        if not FEWEST_IMAGES <= len(rows) < self.size or self.spread <= 1e-12 * abs(self.mean):
+            return 0.0
+        level = (self.values[rows].mean() - self.mean) / self.spread
+        return float(np.sqrt(2 * self.independent_rows(rows) * max(0, (_TILTS * level - self._cumulants).max())))
+
+
+def _candidates(families: Sequence[Family], values: Floats, units: Indices, bar: float) -> list[_Candidate]:
+    """Every family, and apart from it any one of its sentences that does significantly worse than the family."""
+    found = []
+    for family in families:
+        whole, apart = None, []
+        for sentence, rows in family.members.items():
+            if len(family.members) > 1 and values[rows].mean() < values[family.rows].mean():
+                inside = np.ones(len(family.rows), bool)
+                whole = whole or _Population(values[family.rows], np.unique(units[family.rows], return_inverse=True)[1], inside)
+                if whole.evidence(np.searchsorted(family.rows, rows)) > bar:
+                    apart.append(_Candidate(sentence, [], rows))
+        if rest := [s for s in family.members if s not in [one.sentence for one in apart]]:
+            found.append(_Candidate(rest[0], rest[1:], np.unique(np.concatenate([family.members[s] for s in rest]))))
+        found += apart
+    return found
+
+
+def _honest_gap(gap: float, error: float, cut: float, tests: int) -> tuple[float, float, float]:
+    """An estimate and interval for a gap that is reported only because it exceeded `cut`.
+
+    Each is the true gap under which the observed one is the median, or a 2.5% tail, of all that pass the cut.
+    They stay within an interval that holds for every sentence at once (Andrews, Kitagawa and McCloskey's hybrid).
+    """
+    seen, cut = gap / error, min(cut, gap) / error
+    reach = -_NORMAL.inv_cdf(0.0025 / tests)
+
+    def solve(share_below: float) -> float:
+        low, high = seen - reach, seen + reach
+        for _ in range(50):
+            true = (low + high) / 2
+            start = _NORMAL.cdf(max(cut - true, -reach))
+            below = (_NORMAL.cdf(seen - true) - start) / max(_NORMAL.cdf(reach) - start, 1e-300)
+            low, high = (true, high) if below > share_below else (low, true)
+        return low * error
+
+    return solve(0.5), solve(0.9775), solve(0.0225)
+
+
+def _finding(images: Vectors, sentences: Vectors, everyone: _Population, one: _Candidate, cut: float, tests: int) -> Finding:
+    values, rows = everyone.values, one.rows
+    gap = everyone.mean - float(values[rows].mean())
+    error = max(everyone.spread, float(values[rows].std())) / np.sqrt(everyone.independent_rows(rows))
+    # The test used the exact distribution, so its bar is carried over in proportion.
+    estimate, low, high = _honest_gap(gap, error, max(MARGIN * everyone.spread, gap * cut), tests)
+    hard = rows[values[rows] <= np.median(values[rows])] if values[rows].min() < values[rows].max() else rows
+    hard = hard[values[hard] < everyone.mean]
+    examples = hard[top(similarities(images[hard], sentences[[one.sentence]])[:, 0], _EXAMPLES)]
+    easy = values > everyone.mean
+    easy[rows] = False
+    easy_rows = np.flatnonzero(easy)[:: 1 + np.count_nonzero(easy) // 8192]
+    likeness = similarities(images[easy_rows], mean_vector(images, examples)[None])[:, 0]
+    high = min(high, everyone.mean - float(values.min()))
+    return Finding(one.sentence, one.similar, rows, examples, easy_rows[top(likeness, _EXAMPLES)], estimate, low, high)
+
+
+def find_failures(
+    families: Sequence[Family],
+    images: Vectors,
+    sentences: Vectors,
+    performance: Floats,
+    *,
+    units: Indices | None = None,
+    doubt: float = DOUBT,
+) -> list[Finding]:
+    """Take the family with the strongest evidence, set its images aside, and repeat.
+
+    A finding's images lie more than 0.2 standard deviations below the mean of all, and significantly below the
+    images that no earlier finding explains. If no sentence matters, any is found with a chance of at most `doubt`.
+    """
+    units = np.arange(len(performance)) if units is None else units
+    if not (tests := sum(len(f.members) + (len(f.members) > 1) for f in families)):
+        return []
+    bar, left = -_NORMAL.inv_cdf(doubt / tests), np.ones(len(performance), bool)
+    everyone = _Population(performance, units, left.copy())
+    candidates = [
+        one
+        for one in _candidates(families, performance, units, bar)
+        if performance[one.rows].mean() < everyone.mean - MARGIN * everyone.spread
+    ]
+    findings = []
+    while candidates and left.any():
+        rest = _Population(performance, units, left.copy())
+        evidence = [rest.evidence(one.rows) for one in candidates]
+        if max(evidence) <= bar:
+            break
+        best = candidates.pop(int(np.argmax(evidence)))
+        findings.append(_finding(images, sentences, everyone, best, bar / max(evidence), tests))
+        left[best.rows] = False
+    return findings
+
+
+def verified(
+    images: Vectors, sentences: Vectors, performance: Floats, *, units: Indices | None = None, doubt: float = DOUBT
+) -> list[Finding]:
+    """Failure modes, from each image's performance (or confidence). Rows that share a unit aren't independent."""
+    if len(images) <= FEWEST_IMAGES:
+        return []
+    return find_failures(describe(images, sentences), images, sentences, performance, units=units, doubt=doubt)

@@ -1,0 +1,60 @@
+"""`demo`: the whole job on sample photos."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from featurestore.api.embed import Embedded, embed
+from featurestore.api.explain import Explanations, explain
+from featurestore.api.score import Scores, score
+from featurestore.errors import FeaturestoreError
+from featurestore.files import atomic, samples
+from featurestore.files.concepts import write_concepts
+from featurestore.files.text import PathLike
+from featurestore.results import Result
+from featurestore.store.store import Store
+
+log = logging.getLogger(__name__)
+_SIGN = ".featurestore-demo"
+
+
+@dataclass(frozen=True)
+class Demo(Result):
+    folder: str
+    store: str
+    reports: list[str]
+    embed: Embedded
+    score: Scores
+    explain: Explanations
+
+
+def demo(folder: PathLike = "featurestore-demo", *, device: str | None = None) -> Demo:
+    """Make sample photos in `folder`, embed them, find the mistakes and describe them."""
+    root = Path(folder).expanduser()
+    if root.is_dir() and any(root.iterdir()) and not (root / _SIGN).exists():
+        root /= "featurestore-demo"
+    if root.is_dir() and any(root.iterdir()) and not (root / _SIGN).exists():
+        raise FeaturestoreError(
+            f"{root} holds other files, which the demo might overwrite. Name a new folder."
+        )
+    atomic.write_bytes(root / _SIGN, b"")
+    samples.write_samples(root / "photos")
+    if not (concepts := root / "concepts.json").exists():
+        write_concepts(concepts, {name: own for name, (_, own) in samples.CLASSES.items()})
+    log.warning("Embedding the sample photos in %s.", root / "photos")
+    store = Store(root / "features.zarr", device=device)
+    embedded = embed(store, root / "photos", name="photos")
+    scores = score(
+        store, "photos", concepts=concepts, out=root / "predictions.csv", report=root / "score.html"
+    )
+    explained = explain(
+        store, "photos", predictions=root / "predictions.csv", clusters=6, report=root / "explain.html"
+    )
+    return Demo(
+        str(root),
+        store.address,
+        [str(root / "score.html"), str(root / "explain.html")],
+        embedded,
+        scores,
+        explained,
+    )

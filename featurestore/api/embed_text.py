@@ -1,0 +1,89 @@
+"""`embed-text`: fill the cache, so that a later analysis needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from shlex import join
+
+from featurestore.encoding import Choice, check_model, text_vectors
+from featurestore.files.concepts import ListsLike
+from featurestore.files.predictions import read_predictions
+from featurestore.files.tables import TableLike
+from featurestore.files.text import PathLike, clean_text, read_lines
+from featurestore.results import Result
+from featurestore.scoring.options import Names, Options
+from featurestore.scoring.scoring import class_texts, predicted_texts
+from featurestore.sentences import built_in_sentences
+from featurestore.store.datasets import Dataset, load
+from featurestore.store.store import Store, StoreLike, as_store
+from featurestore.vectors import Vectors
+
+SentencesLike = PathLike | Sequence[str]
+
+
+@dataclass(frozen=True)
+class EmbeddedTexts(Result):
+    encoded: int
+    cached: int
+    cut: int
+
+
+def read_sentences(sentences: SentencesLike) -> list[str]:
+    if isinstance(sentences, str) or not isinstance(sentences, Sequence):
+        return read_lines(sentences)
+    return list(
+        dict.fromkeys(text for sentence in sentences if (text := clean_text(sentence, "the sentences")))
+    )
+
+
+def dataset_sentences(dataset: Dataset) -> list[str]:
+    """The built-in sentences, and one for each of the dataset's labels."""
+    table = dataset.table
+    return built_in_sentences(
+        table["label"].unique().drop_null().to_pylist() if "label" in table.column_names else []
+    )
+
+
+def sentence_vectors(
+    store: Store, whole: Dataset, sentences: SentencesLike | None
+) -> tuple[list[str], Vectors]:
+    """The user's sentences, or else the dataset's."""
+    texts, words = dataset_sentences(whole), [store.address, whole.version.dataset]
+    if sentences is not None:
+        texts = read_sentences(sentences) or texts
+        words += ["--sentences", "FILE" if isinstance(sentences, list | tuple) else str(sentences)]
+    return texts, text_vectors(store, texts, command=join(words)).vectors
+
+
+def embed_text(
+    store: StoreLike,
+    name: str | None = None,
+    *,
+    concepts: ListsLike | None = None,
+    prompt: Names = None,
+    setup: str | None = None,
+    sentences: SentencesLike | None = None,
+    predictions: TableLike | None = None,
+    texts: Sequence[str] = (),
+    model: str | None = None,
+    precision: str | None = None,
+    resize: str | None = None,
+) -> EmbeddedTexts:
+    """Cache every text that `score`, `explain`, `cluster` or `search` could need with these options.
+
+    The built-in sentences are included if a dataset is named, or if nothing else is.
+    """
+    store, choice = as_store(store, new=True), Choice(model, precision, resize)
+    store.check_vacant()
+    chosen = Options(concepts, prompt, setup=setup).resolve(store, needed=False)
+    wanted = [*class_texts(chosen, "zeroshot", 1), *class_texts(chosen, "ensemble", 1)]
+    wanted += [chosen.concept_text(cls, concept) for cls, own in chosen.concepts.items() for concept in own]
+    wanted += read_sentences(list(texts)) + ([] if sentences is None else read_sentences(sentences))
+    if predictions is not None and (predicted := read_predictions(predictions).prediction) is not None:
+        wanted += predicted_texts(chosen, predicted.unique().to_pylist())
+    if name:
+        wanted += dataset_sentences(load(as_store(store), name))
+    check_model(store, choice)
+    done = text_vectors(
+        store, list(dict.fromkeys(wanted)) or built_in_sentences(), choice=choice, must_keep=True
+    )
+    return EmbeddedTexts(done.encoded, done.cached, int(done.cut.sum()))

@@ -1,0 +1,102 @@
+"""`info`: what a store holds. It reads only small records, so it is quick at any size."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from featurestore.encoder import Identity
+from featurestore.results import Result
+from featurestore.store import indexes, setups
+from featurestore.store.indexes import IndexRecord
+from featurestore.store.keys import KINDS
+from featurestore.store.store import Store, StoreLike, as_store
+from featurestore.store.versions import Failure, Version
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    """`conflict` says that the dataset has several newest versions, each of which is listed."""
+
+    name: str
+    version: str
+    created: datetime
+    rows: int
+    imported: bool
+    columns: tuple[str, ...]
+    failed: list[Failure]
+    index: IndexRecord | None
+    conflict: bool
+
+
+@dataclass(frozen=True)
+class CacheInfo:
+    """`vectors` counts a key twice where two writers stored it, until a compaction."""
+
+    vectors: int
+    segments: int
+    runtimes: list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Info(Result):
+    store: str
+    format: int
+    model: str
+    precision: str
+    width: int
+    encoder: Identity | None
+    cache: dict[str, CacheInfo]
+    datasets: list[DatasetInfo]
+    setups: list[str]
+
+
+def _describe(store: Store, version: Version, *, conflict: bool) -> DatasetInfo:
+    content = version.content
+    failed, index = store.versions.failures(version), indexes.read_record(store.records, version)
+    imported = content.kind == "imported"
+    return DatasetInfo(
+        version.dataset,
+        version.id,
+        version.created,
+        content.rows,
+        imported,
+        content.columns,
+        failed,
+        index,
+        conflict,
+    )
+
+
+def list_datasets(store: Store) -> list[DatasetInfo]:
+    return [
+        _describe(store, head, conflict=history.forked)
+        for history in map(store.versions.history, store.versions.names())
+        for head in (history.heads if history.forked else history.heads[:1])
+        if not head.removed
+    ]
+
+
+def info(store: StoreLike, name: str | None = None) -> Info:
+    """The encoder, the cache, and every dataset or just the named one."""
+    store = as_store(store)
+    cache = {}
+    for kind in KINDS:
+        markers = [segment.marker for segment in store.cache(kind).segments()]
+        runtimes = list(
+            {str(marker.runtime): marker.runtime for marker in markers if marker.runtime}.values()
+        )
+        cache[str(kind)] = CacheInfo(sum(marker.rows for marker in markers), len(markers), runtimes)
+    datasets = (
+        [_describe(store, store.versions.resolve(name), conflict=False)] if name else list_datasets(store)
+    )
+    declared, saved = store.declared, list(setups.saved(store.records))
+    return Info(
+        store.address,
+        declared.format,
+        declared.model,
+        declared.precision,
+        declared.width,
+        store.identity(),
+        cache,
+        datasets,
+        saved,
+    )

@@ -1,0 +1,1 @@
+"""Self-contained HTML pages. They hold no script and fetch nothing."""
