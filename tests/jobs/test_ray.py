@@ -1,0 +1,47 @@
+"""A real Ray cluster of two nodes on loopback."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import featurestore as fs
+from fakes import ColourEncoder, MortalEncoder, write_photos
+from featurestore.errors import FeaturestoreError
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Despite its name, this keeps every port on loopback.
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster()
+    for _ in range(2):
+        cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=10**8)
+    yield cluster.address
+    cluster.shutdown()
+
+
+def test_the_dataset_equals_a_single_processs(cluster, tiny_model, photos):
+    options = {"name": "photos", "model": tiny_model, "precision": "exact"}
+    alone, spread = fs.embed("alone", photos, **options), fs.embed("spread", photos, **options, ray=cluster)
+    assert spread == alone
+    np.testing.assert_allclose(fs.read("spread", "photos").vectors, fs.read("alone", "photos").vectors, atol=1e-5)
+    assert fs.info("spread").cache["images"].segments == 2
+    assert fs.embed("spread", photos, **options, ray=cluster).encoded == 0
+
+
+def test_a_killed_worker_costs_only_its_unfinished_work(cluster, tmp_path):
+    photos, log = write_photos(tmp_path / "photos", count=60), Path("batches").absolute()
+    fs.embed(fs.Store("spread", encoder=MortalEncoder(log, batches=12)), photos, name="photos", ray=cluster)
+    fs.embed(fs.Store("alone", encoder=ColourEncoder()), photos, name="photos")
+    np.testing.assert_array_equal(fs.read("spread", "photos").vectors, fs.read("alone", "photos").vectors)
+    assert log.with_suffix(".died").exists()
+    assert 180 <= log.stat().st_size <= 180 + 3 * MortalEncoder.batch_size
+    assert fs.verify("spread").ok
+
+
+def test_an_hdf5_store_is_refused(photos):
+    with pytest.raises(FeaturestoreError, match="one writer"):
+        fs.embed("store.h5", photos, name="photos", ray="local")
