@@ -164,6 +164,7 @@ def planted(space):
 def _conditions(space, name, conditions, model, size):
     folder = space.work / name
     if not (folder / "sentences.txt").exists():
+        import timm
         from scipy.special import softmax
 
         rng, photos, relevance, files = np.random.default_rng(0), _untouched(space), [], []
@@ -177,10 +178,12 @@ def _conditions(space, name, conditions, model, size):
             image.save(folder / "images" / file.name, quality=92)
             files.append(folder / "images" / file.name)
         logits = _timm_outputs(model, files, size)
+        names = timm.data.ImageNetInfo().index_to_description
+        predicted = [names(best).partition(",")[0] for best in logits.argmax(axis=1).tolist()]
         correct = logits.argmax(axis=1) == [IMAGENETTE[label] for _, label, _ in photos]
         _write(
             folder,
-            _table([f.name for f in files], softmax(logits, axis=1), correct),
+            _table([f.name for f in files], softmax(logits, axis=1), correct, prediction=predicted),
             relevance,
             _decoys(space),
         )
@@ -287,3 +290,6 @@ def rare_classes(space):
             folder, ids, 30 * (rows.vectors - rows.vectors.mean(axis=0)), labels, training, class_sentence, []
         )
     return Planted(store, "cifar", folder)
+
+
+BENCHMARKS = (planted, weathered, spurious, satellite, rare_classes, held_out)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -19,6 +20,10 @@ SATELLITE_PROMPT = "a satellite image of {}"
 class Workspace:
     data: Path
     work: Path
+
+    def fresh(self, name):
+        shutil.rmtree(self.work / name, ignore_errors=True)
+        return self.work / name
 
     def images(self, name):
         folder = self.work / name
@@ -53,8 +58,9 @@ class Workspace:
         return {"concepts": self.data / "cifar100/concepts.json"}
 
 
-def run_parts(description, parts):
+def run_parts(description, *functions):
     """Run the named parts, or all of them."""
+    parts = {function.__name__.replace("_", "-"): function for function in functions}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of: {', '.join(parts)}")
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared/data")
@@ -64,7 +70,7 @@ def run_parts(description, parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     arguments.work.mkdir(parents=True, exist_ok=True)
     for name in arguments.parts or parts:
-        print(f"\n## {name}\n", flush=True)
+        print(f"\n## {name}", flush=True)
         parts[name](Workspace(arguments.data.absolute(), arguments.work.absolute()))
 
 
@@ -73,6 +79,7 @@ def row(*cells):
 
 
 def header(*cells):
+    print()
     row(*cells)
     print("|---" * len(cells) + "|")
 

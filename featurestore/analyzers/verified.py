@@ -68,7 +68,9 @@ class _Population:
         if not FEWEST_IMAGES <= len(rows) < self.size or self.spread <= 1e-12 * abs(self.mean):
             return 0.0
         level = (self.values[rows].mean() - self.mean) / self.spread
-        return float(np.sqrt(2 * self.independent_rows(rows) * max(0, (_TILTS * level - self._cumulants).max())))
+        return float(
+            np.sqrt(2 * self.independent_rows(rows) * max(0, (_TILTS * level - self._cumulants).max()))
+        )
 
 
 def _candidates(families: Sequence[Family], values: Floats, units: Indices, bar: float) -> list[_Candidate]:
@@ -79,11 +81,15 @@ def _candidates(families: Sequence[Family], values: Floats, units: Indices, bar:
         for sentence, rows in family.members.items():
             if len(family.members) > 1 and values[rows].mean() < values[family.rows].mean():
                 inside = np.ones(len(family.rows), bool)
-                whole = whole or _Population(values[family.rows], np.unique(units[family.rows], return_inverse=True)[1], inside)
+                whole = whole or _Population(
+                    values[family.rows], np.unique(units[family.rows], return_inverse=True)[1], inside
+                )
                 if whole.evidence(np.searchsorted(family.rows, rows)) > bar:
                     apart.append(_Candidate(sentence, [], rows))
         if rest := [s for s in family.members if s not in [one.sentence for one in apart]]:
-            found.append(_Candidate(rest[0], rest[1:], np.unique(np.concatenate([family.members[s] for s in rest]))))
+            found.append(
+                _Candidate(rest[0], rest[1:], np.unique(np.concatenate([family.members[s] for s in rest])))
+            )
         found += apart
     return found
 
@@ -109,7 +115,9 @@ def _honest_gap(gap: float, error: float, cut: float, tests: int) -> tuple[float
     return solve(0.5), solve(0.9775), solve(0.0225)
 
 
-def _finding(images: Vectors, sentences: Vectors, everyone: _Population, one: _Candidate, cut: float, tests: int) -> Finding:
+def _finding(
+    images: Vectors, sentences: Vectors, everyone: _Population, one: _Candidate, cut: float, tests: int
+) -> Finding:
     values, rows = everyone.values, one.rows
     gap = everyone.mean - float(values[rows].mean())
     error = max(everyone.spread, float(values[rows].std())) / np.sqrt(everyone.independent_rows(rows))
@@ -123,7 +131,9 @@ def _finding(images: Vectors, sentences: Vectors, everyone: _Population, one: _C
     easy_rows = np.flatnonzero(easy)[:: 1 + np.count_nonzero(easy) // 8192]
     likeness = similarities(images[easy_rows], mean_vector(images, examples)[None])[:, 0]
     high = min(high, everyone.mean - float(values.min()))
-    return Finding(one.sentence, one.similar, rows, examples, easy_rows[top(likeness, _EXAMPLES)], estimate, low, high)
+    return Finding(
+        one.sentence, one.similar, rows, examples, easy_rows[top(likeness, _EXAMPLES)], estimate, low, high
+    )
 
 
 def find_failures(
@@ -163,9 +173,16 @@ def find_failures(
 
 
 def verified(
-    images: Vectors, sentences: Vectors, performance: Floats, *, units: Indices | None = None, doubt: float = DOUBT
+    images: Vectors,
+    sentences: Vectors,
+    performance: Floats,
+    *,
+    units: Indices | None = None,
+    doubt: float = DOUBT,
 ) -> list[Finding]:
     """Failure modes, from each image's performance (or confidence). Rows that share a unit aren't independent."""
     if len(images) <= FEWEST_IMAGES:
         return []
-    return find_failures(describe(images, sentences), images, sentences, performance, units=units, doubt=doubt)
+    return find_failures(
+        describe(images, sentences), images, sentences, performance, units=units, doubt=doubt
+    )

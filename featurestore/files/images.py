@@ -34,7 +34,7 @@ _FORMATS = (
 )
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 _LONGEST_WHOLE_RESIZE = 16
-_DRAFT_MARGIN = 3
+_DRAFT_MARGIN = 6  # At 3 times the model's size, smooth photos miss the tolerance of `fast`.
 
 
 class UnreadableError(FeaturestoreError):

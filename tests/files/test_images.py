@@ -47,7 +47,13 @@ def test_exif_orientation(form, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     stored = PHOTO.transpose(STORED_AS[orientation]) if orientation > 1 else PHOTO
-    assert distance(saved(stored, form, exif=exif, quality=100) if form != "TIFF" else saved(stored, form, exif=exif), PHOTO) < 4
+    assert (
+        distance(
+            saved(stored, form, exif=exif, quality=100) if form != "TIFF" else saved(stored, form, exif=exif),
+            PHOTO,
+        )
+        < 4
+    )
 
 
 @pytest.mark.parametrize("form", ["PNG", "TIFF"])
@@ -95,14 +101,24 @@ def test_a_small_file_that_claims_billions_of_pixels_is_refused():
 @pytest.mark.parametrize("size", [(1, 20_000), (20_000, 1), (8660, 5774)])
 @pytest.mark.parametrize("resize", ["crop", "pad", "squash"])
 def test_extreme_sizes_never_grow_on_their_way(size, resize, monkeypatch):
-    image, made, original = decode(saved(Image.new("L", size, 200), "JPEG" if min(size) > 1 else "PNG")), [], Image.Image.resize
-    monkeypatch.setattr(Image.Image, "resize", lambda self, to, *a, **k: made.append(to) or original(self, to, *a, **k))
+    image, made, original = (
+        decode(saved(Image.new("L", size, 200), "JPEG" if min(size) > 1 else "PNG")),
+        [],
+        Image.Image.resize,
+    )
+    monkeypatch.setattr(
+        Image.Image, "resize", lambda self, to, *a, **k: made.append(to) or original(self, to, *a, **k)
+    )
     pixels = fit(image, Preprocessing((224, 224), resize, "bicubic", (), ()))
     assert (pixels.shape, pixels.max()) == ((224, 224, 3), 200)
     assert max(width * height for width, height in made) < 1_000_000
 
 
-@given(st.sampled_from(["PNG", "JPEG", "GIF", "TIFF", "WEBP"]), st.integers(0, 300), st.binary(min_size=1, max_size=3))
+@given(
+    st.sampled_from(["PNG", "JPEG", "GIF", "TIFF", "WEBP"]),
+    st.integers(0, 300),
+    st.binary(min_size=1, max_size=3),
+)
 def test_a_damaged_file_is_decoded_or_refused(form, at, noise):
     data = saved(PHOTO, form)
     with suppress(UnreadableError):

@@ -116,7 +116,16 @@ IDS = pa.array(["cat/1.jpg", "cat/2.jpg", "dog/1.jpg", "dog/é.png"])
 
 
 @pytest.mark.parametrize(
-    "spelt", ["./dog/é.png", "dog\\é.png", "/data/photos/dog/é.png", "C:\\photos\\dog\\é.png", "dog/é", "é.png", "dog/e\u0301.png"]
+    "spelt",
+    [
+        "./dog/é.png",
+        "dog\\é.png",
+        "/data/photos/dog/é.png",
+        "C:\\photos\\dog\\é.png",
+        "dog/é",
+        "é.png",
+        "dog/e\u0301.png",
+    ],
 )
 def test_ids_are_joined_where_one_image_fits(spelt):
     assert locate(read_table({"id": [spelt, "cat/2.jpg", "bird/9.jpg"]}), IDS).tolist() == [3, 1, -1]
@@ -137,7 +146,11 @@ def test_ids_that_do_not_fit_one_image_are_errors(ids, message):
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
-@given(ids=st.lists(st.text("a=+-@'\",;\t\n <é0", min_size=1, max_size=5).filter(str.strip), min_size=1, max_size=4))
+@given(
+    ids=st.lists(
+        st.text("a=+-@'\",;\t\n <é0", min_size=1, max_size=5).filter(str.strip), min_size=1, max_size=4
+    )
+)
 def test_our_tables_read_back_with_the_same_ids(suffix, ids):
     write_table(f"out{suffix}", pa.table({"id": ids, "confidence": [0.5] * len(ids)}))
     assert read_table(f"out{suffix}").texts("id", trim=False).to_pylist() == ids
@@ -145,11 +158,15 @@ def test_our_tables_read_back_with_the_same_ids(suffix, ids):
 
 def test_a_formula_stays_text_in_a_spreadsheet(tmp_path):
     write_table("out.csv", pa.table({"id": ["=1+1"], "confidence": [-0.5]}))
-    assert (tmp_path / "out.csv").read_text() == "id,confidence\n\"'=1+1\",-0.5\n"
+    assert (tmp_path / "out.csv").read_text() == 'id,confidence\n"\'=1+1",-0.5\n'
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".xlsx", ".parquet", ".npz"])
-@given(pieces=st.lists(st.sampled_from([CLEAN, '{"id": 1, "confidence": 2}\n', *',;"\n\r\t{}[]1é\0', "id"]), max_size=8))
+@given(
+    pieces=st.lists(
+        st.sampled_from([CLEAN, '{"id": 1, "confidence": 2}\n', *',;"\n\r\t{}[]1é\0', "id"]), max_size=8
+    )
+)
 def test_any_file_gives_finite_confidences_or_a_message(suffix, pieces):
     with suppress(FeaturestoreError):
         read = read_predictions(write(f"table{suffix}", "".join(pieces)))

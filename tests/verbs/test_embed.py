@@ -72,8 +72,15 @@ def test_a_second_embed_needs_no_torch(store, photos, torchless):
 
 def test_bad_files_are_listed_and_strays_are_not(empty, photos, tmp_path):
     good = on_disk(photos)
-    bad = {"red/00.jpg": picture("red", form="JPEG")[:-20], "empty.jpg": b"", "page.jpg": b"<html>", "plan.svg": b"<svg>"}
-    for name, data in (bad | dict.fromkeys([".DS_Store", "red/._0.png", "Thumbs.db", "labels.csv"], b"x")).items():
+    bad = {
+        "red/00.jpg": picture("red", form="JPEG")[:-20],
+        "empty.jpg": b"",
+        "page.jpg": b"<html>",
+        "plan.svg": b"<svg>",
+    }
+    for name, data in (
+        bad | dict.fromkeys([".DS_Store", "red/._0.png", "Thumbs.db", "labels.csv"], b"x")
+    ).items():
         write(photos / name, data)
     (photos / "dangling.png").symlink_to("nowhere")
     (photos / "red/loop").symlink_to(photos)
@@ -109,7 +116,10 @@ def test_labels_come_from_folders_a_layout_or_a_table(empty, photos):
     assert fs.embed(empty, photos / "red", name="flat").columns == ()
     assert fs.embed(empty, photos, name="bare", no_labels=True).columns == ()
     fs.embed(empty, photos.parent, name="deep", layout="{domain}/{label}", include="photos/*")
-    assert (column(empty, "domain", "deep")["photos/red/0.png"], column(empty, "label", "deep")["photos/red/0.png"]) == ("photos", "red")
+    assert (
+        column(empty, "domain", "deep")["photos/red/0.png"],
+        column(empty, "label", "deep")["photos/red/0.png"],
+    ) == ("photos", "red")
     table = write("labels.csv", "ID;Label;Camera\nred\\1;NA;007\n")
     fs.embed(empty, photos, name="photos", labels=table, exclude=["blue"])
     assert {id: label for id, label in column(empty, "label").items() if label} == {"red/1.png": "NA"}
@@ -119,7 +129,10 @@ def test_columns_given_earlier_are_kept_also_across_a_rename(store, photos):
     fs.embed(store, photos, name="photos", labels={"id": ["red/0.png", "red/1.png"], "camera": ["a", "b"]})
     (photos / "red/1.png").rename(photos / "red/moved.png")
     fs.embed(store, photos, name="photos")
-    assert {id: value for id, value in column(store, "camera").items() if value} == {"red/0.png": "a", "red/moved.png": "b"}
+    assert {id: value for id, value in column(store, "camera").items() if value} == {
+        "red/0.png": "a",
+        "red/moved.png": "b",
+    }
 
 
 def test_append_keeps_the_other_rows(store):
@@ -175,12 +188,17 @@ def test_a_shard_that_is_cut_short_is_an_error(empty):
 def test_parquet_as_hugging_face_publishes_it(empty):
     features = {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}, "image": {"_type": "Image"}}
     table = pa.table(
-        {"image": [{"bytes": picture("red", seed), "path": f"{seed}.png"} for seed in (0, 1)], "label": [1, 0]},
+        {
+            "image": [{"bytes": picture("red", seed), "path": f"{seed}.png"} for seed in (0, 1)],
+            "label": [1, 0],
+        },
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )
     pq.write_table(table, "train.parquet")
     fs.embed(empty, "train.parquet", name="set")
-    assert_holds(empty, "set", {f"train.parquet/000000{seed}/{seed}.png": picture("red", seed) for seed in (0, 1)})
+    assert_holds(
+        empty, "set", {f"train.parquet/000000{seed}/{seed}.png": picture("red", seed) for seed in (0, 1)}
+    )
     assert list(column(empty, "label", "set").values()) == ["dog", "cat"]
 
 

@@ -1,0 +1,15 @@
+# Extraction and the service. Build from the repository's root, and run with --gpus all.
+# The wheels of torch and faiss-gpu bring their own CUDA libraries, so the host needs only NVIDIA's driver.
+FROM python:3.13-slim
+
+ENV PIP_NO_CACHE_DIR=1 FEATURESTORE_CACHE=/tmp/featurestore HF_HOME=/models NVIDIA_DRIVER_CAPABILITIES=compute,utility
+WORKDIR /src
+COPY . .
+# Both FAISS packages install the module `faiss`, so one must go before the other comes.
+RUN pip install ".[extract,serve]" && pip uninstall --yes faiss-cpu && pip install faiss-gpu==1.15.1
+
+RUN useradd --create-home --uid 1000 featurestore && install -d -m 1777 /models
+USER 1000
+WORKDIR /data
+ENTRYPOINT ["featurestore"]
+CMD ["--help"]

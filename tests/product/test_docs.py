@@ -1,0 +1,128 @@
+"""The docs' examples run, in a copy of the folder that the demo makes. Blocks marked `shell` are only shown."""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import boto3
+import httpx
+import numpy as np
+import pytest
+
+import featurestore as fs
+from featurestore import limits
+from servers import free_port, wait_until
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```(sh|python)\n(.*?)^```", page.read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    command = ["featurestore", "demo", folder]
+    return folder, subprocess.run(command, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
+
+
+@pytest.fixture
+def follow(demo, tmp_path, request):
+    """Runs a page's examples, and gives the names that its Python defines."""
+
+    def follow(page):
+        shutil.copytree(demo[0], tmp_path, dirs_exist_ok=True)
+        names, port = {}, str(free_port())
+        if any("s3://team" in code for _, code in blocks(page)):
+            request.getfixturevalue("minio")
+            boto3.client("s3").create_bucket(Bucket="team")
+        with ExitStack() as stack:
+            for language, code in blocks(page):
+                code = code.replace("8000", port)
+                if language == "python":
+                    exec(code, names)
+                elif code.startswith("featurestore serve"):
+                    server = stack.enter_context(
+                        subprocess.Popen(shlex.split(code), env=os.environ | ENVIRONMENT)
+                    )
+                    stack.callback(server.terminate)
+                    wait_until(
+                        lambda: httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+                    )
+                else:
+                    subprocess.run(["sh", "-exc", code], env=os.environ | ENVIRONMENT, check=True)
+        return names
+
+    return follow
+
+
+def test_the_demo_finds_real_failures_and_says_what_comes_next(demo):
+    folder, done = demo
+    assert done.returncode == 0, done.stderr
+    assert "a pixelated photo" in done.stdout
+    assert "featurestore embed features.zarr my-photos" in done.stdout
+    assert "data:image/jpeg" in (folder / "explain.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p) and p.stem not in ("format", "own-model")], ids=lambda p: p.stem
+)
+def test_examples_run_and_leave_the_store_whole(follow, page):
+    follow(page)
+    assert fs.verify("features.zarr").ok
+
+
+def test_stock_zarr_and_h5py_read_a_store_by_the_format_page(follow):
+    names, expected = follow(ROOT / "docs/format.md"), fs.read("features.zarr", "photos")
+    for ids, vectors in (names["from_zarr"], names["from_hdf5"]):
+        assert ids == expected.table["id"].to_pylist()
+        np.testing.assert_array_equal(vectors, expected.vectors)
+
+
+def test_the_first_job_and_its_segmentation_recipe(follow):
+    names = follow(ROOT / "docs/own-model.md")
+    mask, logits = np.array([[0, 0, 1, 255]]), np.log([[[0.8, 0.2, 0.2, 0.5]], [[0.2, 0.8, 0.8, 0.5]]])
+    assert names["summarise"](logits, mask) == pytest.approx((-0.8 * np.log(0.8) - 0.2 * np.log(0.2), 0.5))
+    ids, right = (
+        fs.read("features.zarr", "photos").table["id"].to_pylist(),
+        9 * np.eye(2)[:, None, [0, 0, 1, 1]],
+    )
+    outputs = [(id, logits if "noisy" in id else right, mask) for id in ids[1:]]
+    names["write_table"]("masks.csv", [(ids[0], logits, np.full((1, 4), 255)), *outputs])
+    result = fs.explain("features.zarr", "photos", predictions="masks.csv")
+    assert result.rows == len(ids) - 1
+    assert all("noisy" in id for id in result.methods["verified"].modes[0].examples)
+
+
+def test_the_command_reference_is_current_and_every_command_has_an_example():
+    page = re.sub(r"\s", "", (ROOT / "docs/commands.md").read_text(encoding="utf-8"))
+    for words, command in runpy.run_path(ROOT / "docs/make_commands.py")["commands"]():
+        assert command.epilog.startswith(f"Example: featurestore {' '.join(words)}")
+        section = page.split(f"##{''.join(words)}```")[1].split("```")[0]
+        for text in (command.help, command.epilog, *(parameter.help or "" for parameter in command.params)):
+            assert re.sub(r"\s", "", text) in section, "run docs/make_commands.py"
+
+
+def test_the_limits_page_has_every_limit():
+    rows = re.findall(
+        r"\| `(\w+)` \| ([\d,]+) ?(\w*) \|", (ROOT / "docs/limits.md").read_text(encoding="utf-8")
+    )
+    stated = {
+        name: int(n.replace(",", "")) * {"": 1, "MiB": 2**20, "GiB": 2**30}[unit] for name, n, unit in rows
+    }
+    assert stated == {name: value for name, value in vars(limits).items() if name.isupper()}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
