@@ -94,9 +94,7 @@ def consensus_on_subsets(space):
     header("Model", "Its own AUROC", "consensus")
     for make in (planting.planted, planting.weathered, planting.held_out):
         made = make(space)
-        found = fs.score(
-            made.store, made.name, predictions=made.folder / "predictions.csv", method="model,consensus"
-        )
+        found = fs.score(made.store, made.name, predictions=made.folder / "predictions.csv", method="model,consensus")
         row(made.name, *(100 * own.auroc for own in found.methods.values()))
 
 
@@ -105,9 +103,7 @@ def sentences(space):
     for make in planting.BENCHMARKS:
         made = make(space)
         runs = [made.explain(seed=seed) for seed in range(5)]
-        means = (
-            np.mean([(r.methods[m].tpr, r.methods[m].ji) for r in runs], axis=0) for m in runs[0].methods
-        )
+        means = (np.mean([(r.methods[m].tpr, r.methods[m].ji) for r in runs], axis=0) for m in runs[0].methods)
         row(make.__name__, len(runs[0].failure_sentences), *(f"{tpr:.2f}, {ji:.2f}" for tpr, ji in means))
     print("\nWith the built-in sentences, on planted:")
     for mode in planting.planted(space).explain(sentences=None, relevance=None).methods["verified"].modes:
@@ -127,16 +123,10 @@ def shuffled(space):
     }
     header("Shuffled performance", "Runs of 200 with any finding")
     for case, (file, values, frames) in cases.items():
-        texts, units = (
-            sentence_vectors(made.store, scoring.whole, file)[1],
-            np.arange(len(values)).repeat(frames),
-        )
+        texts, units = (sentence_vectors(made.store, scoring.whole, file)[1], np.arange(len(values)).repeat(frames))
         images = scoring.images[units]
         families = describe(images, texts)
-        runs = (
-            find_failures(families, images, texts, rng.permutation(values)[units], units=units)
-            for _ in range(200)
-        )
+        runs = (find_failures(families, images, texts, rng.permutation(values)[units], units=units) for _ in range(200))
         row(case, sum(map(bool, runs)))
 
 
@@ -149,9 +139,7 @@ def thresholds(space):
         found = calibration.calibrate(confidence[rows], right[rows], risk=0.1)
         accepted = confidence >= (found.threshold if found else np.inf)
         outcomes.append((np.count_nonzero(accepted & ~right) > 0.1 * accepted.sum(), accepted.mean()))
-    best = max(
-        (confidence >= t).mean() for t in np.unique(confidence) if right[confidence >= t].mean() >= 0.9
-    )
+    best = max((confidence >= t).mean() for t in np.unique(confidence) if right[confidence >= t].mean() >= 0.9)
     exceeded, coverage = 100 * np.mean(outcomes, axis=0)
     header("Draws over the risk of 0.1, %", "Mean coverage, %", "Best possible, %")
     row(exceeded, coverage, 100 * best)
@@ -165,14 +153,8 @@ def thresholds(space):
             for name in [scoring.classes[scoring.right_classes[at][0]]]
         }
         is_known, even = np.isin(scoring.labels.codes, order[:80]), np.arange(len(right)) % 2 == 0
-        for name, rows in (
-            ("calibration", is_known & even),
-            ("known", is_known & ~even),
-            ("unknown", ~is_known),
-        ):
-            labels = (
-                {"label": scoring.labels.cells().filter(rows).to_pylist()} if name == "calibration" else {}
-            )
+        for name, rows in (("calibration", is_known & even), ("known", is_known & ~even), ("unknown", ~is_known)):
+            labels = {"label": scoring.labels.cells().filter(rows).to_pylist()} if name == "calibration" else {}
             np.savez(space.work / "part.npz", vectors=scoring.images[rows], **labels)
             fs.import_vectors(store, space.work / "part.npz", name=f"{name}-{draw}", force=True)
         found = fs.calibrate(store, f"calibration-{draw}", concepts=known, risk=0.1)
@@ -183,6 +165,4 @@ def thresholds(space):
 
 
 if __name__ == "__main__":
-    run_parts(
-        __doc__, eurosat, eurosat_fast, cifar, kmeans, consensus_on_subsets, sentences, shuffled, thresholds
-    )
+    run_parts(__doc__, eurosat, eurosat_fast, cifar, kmeans, consensus_on_subsets, sentences, shuffled, thresholds)

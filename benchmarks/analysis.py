@@ -58,9 +58,7 @@ def _like_real(real, count, seed):
         own = real[parents[start : start + 50_000]]
         for _ in range(4):
             own += (
-                0.25
-                * rng.choice(np.float32([-1, 1]), (len(own), 1))
-                * centred[rng.integers(len(real), size=len(own))]
+                0.25 * rng.choice(np.float32([-1, 1]), (len(own), 1)) * centred[rng.integers(len(real), size=len(own))]
             )
         vectors[start : start + len(own)] = unit(own)
     return vectors, parents
@@ -85,9 +83,7 @@ def imagenet(space):
     store.cache("texts").add(text_keys(texts), vectors)
     (file := space.work / "imagenet.json").write_text(json.dumps(concepts))
     images, product = widen(images), np.empty((2000, len(texts)), np.float32)
-    bare = best_seconds(
-        lambda: [np.matmul(block, vectors.T, out=product) for block in np.split(images, 25)], 2
-    )
+    bare = best_seconds(lambda: [np.matmul(block, vectors.T, out=product) for block in np.split(images, 25)], 2)
     run = featurestore("score", store.address, "set", "--concepts", file, "--method", "orca-r")
     header("50,000 images, 25,000 concepts", "Seconds", "÷ the bare product", "GB")
     row("score --method orca-r", run.seconds, run.seconds / bare, run.gigabytes)
@@ -97,19 +93,10 @@ def _commands(space, count):
     store, rng = _with_texts(space, "large.zarr"), np.random.default_rng(0)
     real = fs.read(store, "cifar")
     vectors, parents = _like_real(real.vectors, count + 1000, 0)
-    ids, labels = (
-        np.char.add(np.arange(count + 1000).astype(str), ".jpg"),
-        np.array(real.table["label"].to_pylist()),
-    )
+    ids, labels = (np.char.add(np.arange(count + 1000).astype(str), ".jpg"), np.array(real.table["label"].to_pylist()))
     for name, rows in (("large", slice(count)), ("more", slice(count, None))):
-        np.savez(
-            space.work / f"{name}.npz", ids=ids[rows], vectors=vectors[rows], label=labels[parents[rows]]
-        )
-    table = {
-        "id": ids,
-        "confidence": rng.random(len(ids)),
-        "correct": rng.random(len(ids)) > parents % 100 / 200,
-    }
+        np.savez(space.work / f"{name}.npz", ids=ids[rows], vectors=vectors[rows], label=labels[parents[rows]])
+    table = {"id": ids, "confidence": rng.random(len(ids)), "correct": rng.random(len(ids)) > parents % 100 / 200}
     pq.write_table(pa.table(table), predictions := space.work / "large.parquet")
     address, concepts = store.address, _flags(space.cifar_options)
     return {
@@ -117,14 +104,7 @@ def _commands(space, count):
         "import 1,000 more": ["import", address, space.work / "more.npz", "--name", "set", "--append"],
         "info": ["info", address],
         "verify": ["verify", address],
-        "score, 100 classes × 20 concepts": [
-            "score",
-            address,
-            "set",
-            *concepts,
-            "--method",
-            ",".join(PAPER_METHODS),
-        ],
+        "score, 100 classes × 20 concepts": ["score", address, "set", *concepts, "--method", ",".join(PAPER_METHODS)],
         "score --method consensus": ["score", address, "set", *concepts, "--method", "consensus"],
         "score --predictions": ["score", address, "set", "--predictions", predictions],
         "explain": ["explain", address, "set", "--predictions", predictions],
@@ -138,8 +118,7 @@ def _commands(space, count):
 
 def million(space):
     small, large = (
-        {name: featurestore(*command) for name, command in _commands(space, count).items()}
-        for count in (10**5, 10**6)
+        {name: featurestore(*command) for name, command in _commands(space, count).items()} for count in (10**5, 10**6)
     )
     header("A million rows", "Seconds", "÷ 100,000 rows", "GB")
     for name, run in large.items():
@@ -148,9 +127,7 @@ def million(space):
     store = fs.Store(space.work / "large.zarr")
     dataset = (index := searcher(store, "set")).dataset
     vectors = dataset.vectors()
-    bare = zarr.create_array(
-        space.fresh("bare.zarr"), data=vectors, chunks=(8192, vectors.shape[1]), compressors=None
-    )
+    bare = zarr.create_array(space.fresh("bare.zarr"), data=vectors, chunks=(8192, vectors.shape[1]), compressors=None)
     header("Reading all vectors", "Seconds", "÷ the plain way")
     ours = best_seconds(lambda: searcher(fs.Store(store.address), "set").dataset.vectors())
     row("by id and checked, against a bare Zarr read", ours, ours / best_seconds(lambda: bare[:]))
@@ -162,20 +139,14 @@ def million(space):
     concepts = json.loads((space.data / "cifar100/concepts.json").read_text())
     texts = text_vectors(store, [f"a photo of a {name}" for name in concepts]).vectors
     header("A warm search", "Milliseconds", "Flat index ÷ ours", "Recall@10")
-    for kind, queries in (
-        ("image", widen(_like_real(fs.read(store, "cifar").vectors, 100, 5)[0])),
-        ("text", texts),
-    ):
+    for kind, queries in (("image", widen(_like_real(fs.read(store, "cifar").vectors, 100, 5)[0])), ("text", texts)):
 
         def search(queries=queries, kind=kind):
             return [index.nearest(query[None], 10, is_text=kind == "text").hits for query in queries]
 
         exact = (dataset.ids_at(rows) for rows in flat.search(queries, 10)[1])
         recall = np.mean([[hit.id in ids for hit in hits] for hits, ids in zip(search(), exact, strict=True)])
-        ours, theirs = (
-            best_seconds(search) / len(queries),
-            best_seconds(lambda q=queries: flat.search(q[:1], 10)),
-        )
+        ours, theirs = (best_seconds(search) / len(queries), best_seconds(lambda q=queries: flat.search(q[:1], 10)))
         row(f"by {kind}", 1000 * ours, theirs / ours, f"{recall:.3f}")
     for name in ("large.zarr", "copy.zarr", "bare.zarr"):
         space.fresh(name)

@@ -30,9 +30,7 @@ def _embed(space, source, *options):
 def _clip_retrieval(space, source):
     if not (program := space.work / "clip-retrieval/bin/clip-retrieval").exists():
         subprocess.run([sys.executable, "-m", "venv", program.parents[1]], check=True)
-        subprocess.run(
-            [program.with_name("pip"), "install", "-q", "clip-retrieval", "setuptools<80"], check=True
-        )
+        subprocess.run([program.with_name("pip"), "install", "-q", "clip-retrieval", "setuptools<80"], check=True)
     options = ["--input_dataset", source, "--output_folder", out := space.fresh("clip-retrieval-output")]
     options += ["--clip_model", "open_clip:ViT-B-32-quickgelu/openai", "--enable_text", "False"]
     seconds = process(program, "inference", *options, "--num_prepro_workers", os.cpu_count()).seconds
@@ -42,9 +40,7 @@ def _clip_retrieval(space, source):
 
 def _cosines(space, source):
     """Between the last store's vectors and the last open_clip loop's."""
-    cosines = (fs.read(space.work / "speed.zarr", "set").vectors * np.load(source.with_suffix(".npy"))).sum(
-        axis=1
-    )
+    cosines = (fs.read(space.work / "speed.zarr", "set").vectors * np.load(source.with_suffix(".npy"))).sum(axis=1)
     print(f"\nCosine to open_clip in fp32: mean {cosines.mean():.6f}, least {cosines.min():.6f}")
 
 
@@ -54,13 +50,9 @@ def photos(space):
     ours = featurestore("embed", space.fresh("speed.zarr"), source, "--name", "set").seconds
     row("embed", ours, 1.0)
     for name, run in {
-        "embed again": lambda: (
-            featurestore("embed", space.work / "speed.zarr", source, "--name", "set").seconds
-        ),
+        "embed again": lambda: featurestore("embed", space.work / "speed.zarr", source, "--name", "set").seconds,
         "embed --precision exact": lambda: (
-            featurestore(
-                "embed", space.fresh("exact.zarr"), source, "--name", "set", "--precision", "exact"
-            ).seconds
+            featurestore("embed", space.fresh("exact.zarr"), source, "--name", "set", "--precision", "exact").seconds
         ),
         "clip-retrieval inference": lambda: _clip_retrieval(space, source),
         "open_clip with a DataLoader, and bf16 if the CPU has it": lambda: _peer("tuned", source),
@@ -94,17 +86,11 @@ def texts(space):
     phrases = [phrase for own in concepts.values() for phrase in own]
     rng, file = np.random.default_rng(0), space.work / "texts.txt"
     lines = [
-        f"a photo of a {name}, {phrase}"
-        for name in names
-        for phrase in rng.choice(sorted(set(phrases)), 25, False)
+        f"a photo of a {name}, {phrase}" for name in names for phrase in rng.choice(sorted(set(phrases)), 25, False)
     ]
     header("25,000 concept texts", "Seconds", "÷ embed-text's")
     file.write_text("\n".join(lines))
-    row(
-        "embed-text",
-        ours := featurestore("embed-text", space.fresh("speed.zarr"), "--sentences", file).seconds,
-        1.0,
-    )
+    row("embed-text", ours := featurestore("embed-text", space.fresh("speed.zarr"), "--sentences", file).seconds, 1.0)
     seconds = []
     for count in (64, 1024):
         file.write_text("\n".join(lines[:count]))
@@ -116,9 +102,7 @@ def texts(space):
 def decoding(space):
     files = [file.read_bytes() for file in sorted(space.images("planted").rglob("*.jpg"))[:500]]
     recipe = Preprocessing((224, 224), "crop", "bicubic", (), ())
-    seconds = best_seconds(
-        lambda: [images.fit(images.decode_for(data, recipe, "fast"), recipe) for data in files]
-    )
+    seconds = best_seconds(lambda: [images.fit(images.decode_for(data, recipe, "fast"), recipe) for data in files])
     print(f"\nOne core decodes and resizes {len(files) / seconds:.0f} JPEGs of 256 px a second.")
 
 
@@ -135,10 +119,7 @@ def gpu(space):
         return
     subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu"], cwd=Path(__file__).parents[1], check=True)
     torch.manual_seed(0)
-    save_file(
-        open_clip.create_model("ViT-B-32-quickgelu").state_dict(),
-        weights := space.work / "random.safetensors",
-    )
+    save_file(open_clip.create_model("ViT-B-32-quickgelu").state_dict(), weights := space.work / "random.safetensors")
     samples.write_samples(folder := space.fresh("samples"))
     jpegs = []
     for file in folder.rglob("*.jpg"):

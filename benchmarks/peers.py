@@ -30,8 +30,7 @@ def main(kind, path, weights="openai"):
     if kind == "texts":
         texts, tokenizer = Path(path).read_text().splitlines(), open_clip.get_tokenizer("ViT-B-32")
         vectors = [
-            model.encode_text(tokenizer(texts[at : at + 64]).to(DEVICE), True)
-            for at in range(0, len(texts), 64)
+            model.encode_text(tokenizer(texts[at : at + 64]).to(DEVICE), True) for at in range(0, len(texts), 64)
         ]
     else:
         cuda, tuned = DEVICE == "cuda", kind == "tuned"
@@ -39,9 +38,7 @@ def main(kind, path, weights="openai"):
             Photos(path, transform), 256 if cuda else 32, num_workers=tuned * os.cpu_count(), pin_memory=cuda
         )
         # Without hardware for it, bf16 is many times slower, and no good loop would use it.
-        with torch.autocast(
-            DEVICE, torch.bfloat16, tuned and (cuda or torch.cpu._is_avx512_bf16_supported())
-        ):
+        with torch.autocast(DEVICE, torch.bfloat16, tuned and (cuda or torch.cpu._is_avx512_bf16_supported())):
             vectors = [model.encode_image(batch.to(DEVICE, non_blocking=True), True) for batch in batches]
     np.save(Path(path).with_suffix(".npy"), torch.cat(vectors).float().cpu().numpy())
 

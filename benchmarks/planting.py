@@ -66,9 +66,7 @@ def _jpeg(image, rng):
 
 
 def _smear(image, rng):
-    return Image.fromarray(
-        np.mean([np.roll(image, step, axis=1) for step in range(18)], axis=0).astype(np.uint8)
-    )
+    return Image.fromarray(np.mean([np.roll(image, step, axis=1) for step in range(18)], axis=0).astype(np.uint8))
 
 
 WEATHERED = {
@@ -77,9 +75,7 @@ WEATHERED = {
     "a pencil sketch": lambda image, rng: image.convert("L").filter(ImageFilter.CONTOUR).convert("RGB"),
     "a photo taken through a wire fence": _fence,
     "an overexposed photo": lambda image, rng: ImageEnhance.Brightness(image).enhance(3),
-    "a photo with a green tint": lambda image, rng: Image.blend(
-        image, Image.new("RGB", image.size, "lime"), 0.3
-    ),
+    "a photo with a green tint": lambda image, rng: Image.blend(image, Image.new("RGB", image.size, "lime"), 0.3),
 }
 HELD_OUT = {
     "a photo with motion blur": _smear,
@@ -98,10 +94,7 @@ def _rows(file):
 
 def _write(folder, predictions, relevance, sentences):
     folder.mkdir(exist_ok=True)
-    for name, rows in (
-        ("relevance", [{"id": id, "sentence": s} for id, s in relevance]),
-        ("predictions", predictions),
-    ):
+    for name, rows in (("relevance", [{"id": id, "sentence": s} for id, s in relevance]), ("predictions", predictions)):
         with (folder / f"{name}.csv").open("w", newline="") as stream:
             writer = csv.DictWriter(stream, list(rows[0]))
             writer.writeheader()
@@ -133,8 +126,7 @@ def _timm_outputs(name, files, size, **head):
     prepare = timm.data.create_transform(size, crop_pct=1.0)
     with torch.inference_mode():
         batches = (
-            torch.stack([prepare(Image.open(f)) for f in files[at : at + 16]])
-            for at in range(0, len(files), 16)
+            torch.stack([prepare(Image.open(f)) for f in files[at : at + 16]]) for at in range(0, len(files), 16)
         )
         return torch.cat([model(batch) for batch in batches]).numpy()
 
@@ -222,9 +214,7 @@ def spurious(space):
                 ground = list(grounds)[(classes.index(label) + (copy == 3)) % 2]
                 x, y = rng.integers(0, 280, 2)
                 image = grounds[ground].crop((x, y, x + 224, y + 224))
-                image.paste(
-                    ImageOps.fit(Image.open(file), (128, 128)), tuple(rng.integers(20, 76, 2).tolist())
-                )
+                image.paste(ImageOps.fit(Image.open(file), (128, 128)), tuple(rng.integers(20, 76, 2).tolist()))
                 image.save(path := folder / part / f"{file.stem}-{copy}.jpg", quality=92)
                 made.append((path, label, file.stem, [sentence, f"a photo {ground}", f"{sentence} {ground}"]))
         features = _timm_outputs("resnet18.a1_in1k", [path for path, *_ in made], 128, num_classes=0)
@@ -233,10 +223,7 @@ def spurious(space):
         made = [one for one, tested in zip(made, test, strict=True) if tested]
         correct = model.predict(features[test]) == labels[test]
         table = _table(
-            [m[0].name for m in made],
-            model.predict_proba(features[test]),
-            correct,
-            photo=[m[2] for m in made],
+            [m[0].name for m in made], model.predict_proba(features[test]), correct, photo=[m[2] for m in made]
         )
         _write(folder, table, [(m[0].name, sentence) for m in made for sentence in m[3]], _decoys(space))
     return _embedded(space, "spurious", folder / "images", folder, "photo")
@@ -258,16 +245,7 @@ def satellite(space):
         pixels = np.stack([Image.open(space.images("eurosat") / id) for id in ids]).reshape(len(ids), -1, 3)
         features = np.c_[pixels.mean(axis=1), pixels.std(axis=1)]
         features = (features - features.mean(axis=0)) / features.std(axis=0)
-        decoys = [
-            "clouds",
-            "snow",
-            "a desert",
-            "an airport",
-            "a harbour",
-            "a volcano",
-            "a glacier",
-            "a stadium",
-        ]
+        decoys = ["clouds", "snow", "a desert", "an airport", "a harbour", "a volcano", "a glacier", "a stadium"]
 
         def sentence(label):
             return "a satellite image of " + class_sentence(label).split(" ", 4)[4]
@@ -286,9 +264,7 @@ def rare_classes(space):
         training = np.zeros(len(ids), bool)
         for at, label in enumerate(np.unique(labels)):
             training[np.flatnonzero(labels == label)[: 30 if at % 10 else 3]] = True
-        _probe(
-            folder, ids, 30 * (rows.vectors - rows.vectors.mean(axis=0)), labels, training, class_sentence, []
-        )
+        _probe(folder, ids, 30 * (rows.vectors - rows.vectors.mean(axis=0)), labels, training, class_sentence, [])
     return Planted(store, "cifar", folder)
 
 

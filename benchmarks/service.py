@@ -28,14 +28,7 @@ def _ask(client, text):
 def service(space):
     """32 clients for a minute, with one text in ten new. Any error stops the benchmark."""
     fs.embed_text(store := fs.Store(space.fresh("served.zarr")), texts=["a first text"])
-    command = [
-        Path(sys.executable).with_name("featurestore"),
-        "serve",
-        store.address,
-        "--port",
-        "0",
-        "--json",
-    ]
+    command = [Path(sys.executable).with_name("featurestore"), "serve", store.address, "--port", "0", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             url, medians = json.loads(server.stdout.readline())["url"], []

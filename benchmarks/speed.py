@@ -6,6 +6,4 @@ from service import service
 from workspace import run_parts
 
 if __name__ == "__main__":
-    run_parts(
-        __doc__, photos, large_photos, texts, decoding, gpu, startup, eurosat, imagenet, million, service
-    )
+    run_parts(__doc__, photos, large_photos, texts, decoding, gpu, startup, eurosat, imagenet, million, service)

@@ -107,9 +107,7 @@ sys.exit(status)
 
 def process(*command):
     """A whole process's time and peak memory."""
-    done = subprocess.run(
-        [sys.executable, "-S", "-c", _MEASURE, *map(str, command)], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-S", "-c", _MEASURE, *map(str, command)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     output, _, measured = done.stdout.rpartition("\n")

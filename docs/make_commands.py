@@ -9,8 +9,8 @@ from featurestore_cli.main import app
 
 INTRODUCTION = """# Commands
 
-Every command takes `--json`, and then prints one JSON object. Progress and notices go to stderr. The exit status is 0 when
-done, 1 on failure, 2 on wrong usage and 130 after Ctrl-C. This page is made from `--help`.
+Every command takes `--json`, and then prints one JSON object. Progress and notices go to stderr. The exit status is 0
+when done, 1 on failure, 2 on wrong usage and 130 after Ctrl-C. This page is made from `--help`.
 """
 
 
@@ -25,8 +25,6 @@ def commands(group=None, above=()):
 if __name__ == "__main__":
     page = INTRODUCTION
     for words, _ in commands():
-        shown = (
-            CliRunner().invoke(app, [*words, "--help"], prog_name="featurestore", terminal_width=118).output
-        )
+        shown = CliRunner().invoke(app, [*words, "--help"], prog_name="featurestore", terminal_width=118).output
         page += f"\n## {' '.join(words)}\n\n```text\n{shown}```\n"
     Path(__file__).with_name("commands.md").write_text(page, encoding="utf-8")

@@ -73,9 +73,7 @@ class Client:
         try:
             return msgspec.json.decode(self.fetch(method, path, **request), type=answer)
         except msgspec.DecodeError as error:
-            raise FeaturestoreError(
-                f"{self.address} doesn't answer as a featurestore service ({error})."
-            ) from error
+            raise FeaturestoreError(f"{self.address} doesn't answer as a featurestore service ({error}).") from error
 
 
 class _Cause(msgspec.Struct):
@@ -115,9 +113,7 @@ class ServiceEncoder:
         data = self._client.call(_Embeddings, "POST", path, **request).data
         if [len(item.embedding) for item in data] != [4 * self.identity.width] * count:
             raise FeaturestoreError(f"{self._client.address} sent vectors of the wrong number or width.")
-        return np.stack([np.frombuffer(item.embedding, "<f4") for item in data]), np.array(
-            [i.cut for i in data]
-        )
+        return np.stack([np.frombuffer(item.embedding, "<f4") for item in data]), np.array([i.cut for i in data])
 
     def encode_texts(self, texts: Sequence[str]) -> tuple[Vectors, Mask]:
         parts = [

@@ -41,11 +41,7 @@ def jobs(module: str) -> ModuleType:
 
 def is_local(model: str) -> bool:
     """Whether the name points at a checkpoint on disk, whose weights can change under the same name."""
-    return (
-        model.startswith("local-dir:")
-        or Path(model).exists()
-        or Path(model.partition("/")[2] or model).is_file()
-    )
+    return model.startswith("local-dir:") or Path(model).exists() or Path(model.partition("/")[2] or model).is_file()
 
 
 def check_choice_fits(store: Store, choice: Choice) -> None:
@@ -60,9 +56,7 @@ def check_choice_fits(store: Store, choice: Choice) -> None:
             "precision": (declared.precision, choice.precision),
             "resize": (identity.preprocessing.resize if identity else declared.resize, choice.resize),
         }
-        store.refuse(
-            "the one asked for", {f: pair for f, pair in pairs.items() if all(pair) and pair[0] != pair[1]}
-        )
+        store.refuse("the one asked for", {f: pair for f, pair in pairs.items() if all(pair) and pair[0] != pair[1]})
 
 
 def completed(store: Store, choice: Choice) -> Choice:
@@ -88,16 +82,10 @@ def get_encoder(store: Store, choice: Choice = Choice()) -> Encoder:  # noqa: B0
                 'Install "featurestore[extract]", or name a service with --encoder URL.'
             )
         model, precision, resize = completed(store, choice)
-        encoder = jobs("clip_encoder").ClipEncoder(
-            model, precision=precision, resize=resize, device=store.device
-        )
+        encoder = jobs("clip_encoder").ClipEncoder(model, precision=precision, resize=resize, device=store.device)
         store.loaded_encoder = True
     assert encoder is not None
-    if (
-        (declared := store.declaration())
-        and not store.identity()
-        and not same_name(declared.model, encoder.model)
-    ):
+    if (declared := store.declaration()) and not store.identity() and not same_name(declared.model, encoder.model):
         raise FeaturestoreError(
             f"The vectors in {store.address} were imported with the model {declared.model}, not {encoder.model}. "
             "Load that model once, with `featurestore embed-text`; after that, any name for its weights will do."
@@ -111,9 +99,7 @@ def check_model(store: Store, choice: Choice) -> None:
     """Where a user names an encoder that may not be the store's, load it and compare, even with nothing to encode."""
     check_choice_fits(store, choice)
     declared = store.declaration()
-    renamed = (
-        declared and choice.model and (is_local(choice.model) or not same_name(choice.model, declared.model))
-    )
+    renamed = declared and choice.model and (is_local(choice.model) or not same_name(choice.model, declared.model))
     if renamed or (store.encoder and not isinstance(store.encoder, str)):
         get_encoder(store, choice)
 
@@ -158,9 +144,7 @@ def text_vectors(
         fresh, cut[new] = _encode_and_keep(store, encoder, names[new].tolist(), must_keep=must_keep)
         parts.append(fresh)
     if cut.any():
-        log.warning(
-            "%d texts are longer than the model's context and were cut: %s", cut.sum(), listing(names[cut], 2)
-        )
+        log.warning("%d texts are longer than the model's context and were cut: %s", cut.sum(), listing(names[cut], 2))
     place = dict(zip([*names[~new], *names[new]], range(len(keys)), strict=True))
     was_cut = dict(zip(distinct, cut.tolist(), strict=True))
     return TextVectors(
@@ -177,9 +161,7 @@ def checked(vectors: Vectors, encoder: Encoder) -> Vectors:
     return vectors
 
 
-def _encode_and_keep(
-    store: Store, encoder: Encoder, texts: list[str], *, must_keep: bool
-) -> tuple[Vectors, Mask]:
+def _encode_and_keep(store: Store, encoder: Encoder, texts: list[str], *, must_keep: bool) -> tuple[Vectors, Mask]:
     from featurestore.progress import progress_bar
 
     vectors, cuts, keep = [], [], True

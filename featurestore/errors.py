@@ -23,8 +23,7 @@ class DamagedError(FeaturestoreError):
 
     def __str__(self) -> str:
         return (
-            f"{self.path} in the store {self.cause}. "
-            "Run `featurestore verify STORE --mend`, then embed or sync again."
+            f"{self.path} in the store {self.cause}. Run `featurestore verify STORE --mend`, then embed or sync again."
         )
 
 

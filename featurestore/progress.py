@@ -9,9 +9,5 @@ def progress_bar(total: int | None, unit: str) -> tqdm:
     """It appears only once work takes a while, and is sparing where stderr is a log."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
-        total=total,
-        unit=f" {unit}",
-        delay=1 if watched else 10,
-        mininterval=0.2 if watched else 10,
-        smoothing=0.1,
+        total=total, unit=f" {unit}", delay=1 if watched else 10, mininterval=0.2 if watched else 10, smoothing=0.1
     )

@@ -23,12 +23,7 @@ from servers import Minio, served
 ROOT = Path(__file__).parents[1]
 
 settings.register_profile(
-    "quick",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=60,
-    suppress_health_check=list(HealthCheck),
+    "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 
@@ -184,9 +179,7 @@ def torchless():
     script = "import sys; sys.modules.update(torch=None, open_clip=None); import featurestore_cli.main as m; m.run()"
 
     def run(*arguments):
-        done = subprocess.run(
-            [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True
-        )
+        done = subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True)
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return run

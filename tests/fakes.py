@@ -36,9 +36,7 @@ class ColourEncoder:
         self.images += len(pixels)
         values = pixels.astype(np.float32) / 255 + 0.01
         colour = values.mean(axis=(1, 2))
-        texture = np.stack(
-            [row @ _TEXTURE for row in (values - colour[:, None, None]).reshape(len(values), -1)]
-        )
+        texture = np.stack([row @ _TEXTURE for row in (values - colour[:, None, None]).reshape(len(values), -1)])
         return unit(np.c_[colour, 0.03 * texture])
 
     def encode_texts(self, texts):
@@ -96,9 +94,7 @@ def write_photos(folder, count=6, seed=0):
     for number, name in enumerate(names):
         other = np.array(COLOURS[names[(number + 1) % 3]])
         for at in range(count):
-            colour = (
-                name if at < count - 1 else tuple((0.47 * np.array(COLOURS[name]) + 0.53 * other).astype(int))
-            )
+            colour = name if at < count - 1 else tuple((0.47 * np.array(COLOURS[name]) + 0.53 * other).astype(int))
             write(folder / name / f"{at}.png", picture(colour, seed=1000 * seed + 100 * number + at))
     return folder
 

@@ -56,9 +56,7 @@ class Minio:
 @contextmanager
 def served(store, **options):
     """The service's address, while it runs in a thread."""
-    config = uvicorn.Config(
-        create_app(store, **options), host="127.0.0.1", port=free_port(), log_level="error"
-    )
+    config = uvicorn.Config(create_app(store, **options), host="127.0.0.1", port=free_port(), log_level="error")
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()

@@ -15,9 +15,7 @@ concepts_app = Typer(
 )
 app.add_typer(concepts_app, name="concepts")
 _SIDE = "A concept file, a predictions table or a saved set-up."
-ConceptsOut = Annotated[
-    str, Option("--out", metavar="FILE", help="The concept file to write, .json or .yaml.")
-]
+ConceptsOut = Annotated[str, Option("--out", metavar="FILE", help="The concept file to write, .json or .yaml.")]
 Count = Annotated[int, Option("-k", metavar="K", help="Concepts a class.")]
 
 
@@ -31,28 +29,21 @@ def score(
     predictions: o.Predictions = None,
     prompt: o.Prompt = None,
     label_map: o.LabelMap = None,
-    k: Annotated[
-        str | None, Option("-k", metavar="K", help="Concepts a class, or a sweep such as 5,10.")
-    ] = None,
+    k: Annotated[str | None, Option("-k", metavar="K", help="Concepts a class, or a sweep such as 5,10.")] = None,
     weighting: o.Weighting = None,
     setup: o.Setup = None,
     method: Annotated[
         list[str] | None,
         Option(
             metavar="NAME",
-            help="model, consensus, orca-r, orca-b, or zeroshot, ensemble or descclip with -msp, -odin or -doctor. The first is the one for --out.",
+            help="model, consensus, orca-r, orca-b, or zeroshot, ensemble or descclip with -msp, -odin or -doctor. "
+            "The first is the one for --out.",
         ),
     ] = None,
     where: o.Where = None,
-    threshold: Annotated[
-        float | None, Option(metavar="T", help="Mark confidences below T for review.")
-    ] = None,
-    review: Annotated[
-        str | None, Option(metavar="SHARE", help="Mark the least confident share, such as 5%.")
-    ] = None,
-    allow_seen: Annotated[
-        bool, Option("--allow-seen", help="Also measure on images that chose the concepts.")
-    ] = False,
+    threshold: Annotated[float | None, Option(metavar="T", help="Mark confidences below T for review.")] = None,
+    review: Annotated[str | None, Option(metavar="SHARE", help="Mark the least confident share, such as 5%.")] = None,
+    allow_seen: Annotated[bool, Option("--allow-seen", help="Also measure on images that chose the concepts.")] = False,
     save: Annotated[str | None, Option(metavar="NAME", help="Save this set-up in the store.")] = None,
     out: o.Out = None,
     report: o.Report = None,
@@ -96,9 +87,7 @@ def why(
 def calibrate(
     store: o.Store,
     name: o.Dataset,
-    risk: Annotated[
-        str, Option(metavar="SHARE", help="The most error allowed among accepted images.")
-    ] = "0.05",
+    risk: Annotated[str, Option(metavar="SHARE", help="The most error allowed among accepted images.")] = "0.05",
     concepts: o.Concepts = None,
     predictions: o.Predictions = None,
     prompt: o.Prompt = None,
@@ -123,9 +112,7 @@ def calibrate(
     finish(result, json, show.calibrated)
 
 
-@app.command(
-    epilog="Example: featurestore explain features.zarr val --predictions model.csv --report explain.html"
-)
+@app.command(epilog="Example: featurestore explain features.zarr val --predictions model.csv --report explain.html")
 def explain(
     store: o.Store,
     name: o.Dataset,
@@ -137,12 +124,9 @@ def explain(
     weighting: o.Weighting = None,
     setup: o.Setup = None,
     sentences: o.Sentences = None,
-    relevance: Annotated[
-        str | None, Option(metavar="TABLE", help="id and sentence, to evaluate the methods.")
-    ] = None,
+    relevance: Annotated[str | None, Option(metavar="TABLE", help="id and sentence, to evaluate the methods.")] = None,
     method: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="verified, tops, pdiff, setdiff or fpdiff. The default is all."),
+        list[str] | None, Option(metavar="NAME", help="verified, tops, pdiff, setdiff or fpdiff. The default is all.")
     ] = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Explain each of its values on its own.")] = None,
     group: o.Group = None,
@@ -153,13 +137,9 @@ def explain(
     margin: Annotated[
         float, Option(metavar="X", help="LBEE: the split's distance from the mean, in deviations.")
     ] = 0.2,
-    clusters: Annotated[
-        int, Option(metavar="N", help="LBEE: clusters in the hard set, and in the easy one.")
-    ] = 15,
+    clusters: Annotated[int, Option(metavar="N", help="LBEE: clusters in the hard set, and in the easy one.")] = 15,
     per_cluster: Annotated[int, Option(metavar="N", help="LBEE: sentences a cluster.")] = 3,
-    pool: Annotated[
-        int, Option(metavar="N", help="LBEE: nearest sentences that setdiff and fpdiff choose from.")
-    ] = 10,
+    pool: Annotated[int, Option(metavar="N", help="LBEE: nearest sentences that setdiff and fpdiff choose from.")] = 10,
     seed: o.Seed = 0,
     report: o.Report = None,
     images: o.Images = None,
@@ -184,9 +164,7 @@ def cluster(
     seed: o.Seed = 0,
     sentences: o.Sentences = None,
     where: o.Where = None,
-    prototypes: Annotated[
-        str | None, Option(metavar="FILE.npz", help="Match the images to saved prototypes.")
-    ] = None,
+    prototypes: Annotated[str | None, Option(metavar="FILE.npz", help="Match the images to saved prototypes.")] = None,
     save_prototypes: Annotated[str | None, Option(metavar="FILE.npz", help="Save the prototypes.")] = None,
     out: o.Out = None,
     report: o.Report = None,
@@ -206,7 +184,7 @@ def cluster(
 def search(
     store: o.Store,
     name: o.Dataset,
-    text: Annotated[str | None, Argument(metavar="[TEXT]", help="What to look for.")] = None,
+    text: Annotated[str | None, Argument(metavar="TEXT", help="What to look for.")] = None,
     image: Annotated[str | None, Option(metavar="FILE", help="Look for images like this file.")] = None,
     id: Annotated[
         str | None, Option("--id", metavar="ID", help="Look for images like this one of the dataset.")
@@ -218,9 +196,7 @@ def search(
 ) -> None:
     """Find the images nearest to a text, an image or an id."""
     finish(
-        fs.search(fs.Store(store, encoder=encoder), name, text, image=image, id=id, k=k, where=where),
-        json,
-        show.hits,
+        fs.search(fs.Store(store, encoder=encoder), name, text, image=image, id=id, k=k, where=where), json, show.hits
     )
 
 
@@ -258,17 +234,13 @@ def compare(
 def select(
     store: o.Store,
     name: o.Dataset,
-    concepts: Annotated[
-        str, Option("--concepts", "--pool", metavar="FILE", help="The pool: a large concept file.")
-    ],
+    concepts: Annotated[str, Option("--concepts", "--pool", metavar="FILE", help="The pool: a large concept file.")],
     out: ConceptsOut,
     k: Count = 10,
     prompt: o.Prompt = None,
     label_map: o.LabelMap = None,
     where: o.Where = None,
-    holdout: Annotated[
-        str, Option(metavar="SHARE", help="Spare this share of the images for `score`.")
-    ] = "0",
+    holdout: Annotated[str, Option(metavar="SHARE", help="Spare this share of the images for `score`.")] = "0",
     encoder: o.Encoder = None,
     json: o.Json = False,
 ) -> None:
@@ -281,12 +253,11 @@ def select(
 
 
 @concepts_app.command(
-    epilog="Example: featurestore concepts generate classes.txt --endpoint http://localhost:8080/v1 --llm my-model --out pool.json"
+    epilog="Example: featurestore concepts generate classes.txt --endpoint http://localhost:8080/v1 "
+    "--llm my-model --out pool.json"
 )
 def generate(
-    classes: Annotated[
-        str, Argument(metavar="CLASSES", help="A file with one class name a line, or a concept file.")
-    ],
+    classes: Annotated[str, Argument(metavar="CLASSES", help="A file with one class name a line, or a concept file.")],
     endpoint: Annotated[
         str, Option(metavar="URL", help="An OpenAI-compatible API. Put its key in FEATURESTORE_LLM_KEY.")
     ],
@@ -300,8 +271,5 @@ def generate(
 ) -> None:
     """Ask a language model for each class's concepts."""
     finish(
-        fs.generate_concepts(classes, endpoint=endpoint, llm=llm, k=k, domain=domain, out=out),
-        json,
-        show.concepts,
-        out,
+        fs.generate_concepts(classes, endpoint=endpoint, llm=llm, k=k, domain=domain, out=out), json, show.concepts, out
     )

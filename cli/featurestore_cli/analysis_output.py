@@ -29,21 +29,13 @@ def _metric(value: float | None, name: str = "", *, signed: bool = False) -> str
 def scores(result: Scores) -> None:
     say(f"{result.name}@{result.version}: {result.rows:,} images, {result.labelled:,} with a known outcome.")
     if result.labelled:
-        rows = (
-            [name, *(_metric(getattr(own, key), key) for key in _METRICS)]
-            for name, own in result.methods.items()
-        )
+        rows = ([name, *(_metric(getattr(own, key), key) for key in _METRICS)] for name, own in result.methods.items())
         table(["method", "AUROC ↑", "FPR95 ↓", "accuracy ↑", "AURC ↓", "AUGRC ↓"], rows)
         if any(own.auroc is None for own in result.methods.values()):
-            say(
-                "A dash means undefined: every prediction is right, every one is wrong, or none can be judged."
-            )
+            say("A dash means undefined: every prediction is right, every one is wrong, or none can be judged.")
     else:
         say(f"Without labels there are no metrics. The least confident by {result.method}; --out lists all:")
-        rows = (
-            [r["id"], r.get("prediction", ""), f"{r['confidence']:.4g}"]
-            for r in result.table[:10].to_pylist()
-        )
+        rows = ([r["id"], r.get("prediction", ""), f"{r['confidence']:.4g}"] for r in result.table[:10].to_pylist())
         table(["id", "prediction", "confidence"], rows, words=2)
     if result.wrong_concepts:
         say()
@@ -67,9 +59,7 @@ def why(result: Why) -> None:
     label = "" if result.label is None else f" Its label is {result.label}."
     say(f"{result.id}: {result.prediction}, with confidence {result.confidence:.3f}.{label}")
     table(
-        ["class", "", "share"],
-        ([c.name, "█" * round(20 * c.share), f"{c.share:.1%}"] for c in result.classes),
-        words=2,
+        ["class", "", "share"], ([c.name, "█" * round(20 * c.share), f"{c.share:.1%}"] for c in result.classes), words=2
     )
     say()
     rows = ([c.name, c.concept, f"{c.similarity:.4f}", f"{c.weight:.1%}"] for c in result.concepts)
@@ -79,14 +69,13 @@ def why(result: Why) -> None:
 def calibrated(result: Calibrated) -> None:
     if result.threshold is None:
         say(
-            f"There is no threshold: {result.rows:,} labelled images can't show that any keeps {result.method}'s error under {result.risk:.1%}."
+            f"There is no threshold: {result.rows:,} labelled images can't show that any keeps "
+            f"{result.method}'s error under {result.risk:.1%}."
         )
         say("Label more images, allow a higher --risk, or improve the model.")
         return
     say(f"Accept at {result.method} confidence ≥ {result.threshold}.")
-    say(
-        f"That accepts {result.coverage:.1%} of these {result.rows:,} images, of which {result.error:.1%} are wrong."
-    )
+    say(f"That accepts {result.coverage:.1%} of these {result.rows:,} images, of which {result.error:.1%} are wrong.")
     say(f"On images like these, the error among the accepted is under {result.risk:.1%} with 95% confidence.")
     if result.setup:
         own = " --predictions TABLE" if result.method == "model" else ""
@@ -104,19 +93,15 @@ def _level(mode: Mode) -> str:
 def verified(result: Explanations) -> None:
     modes, known = result.methods["verified"].modes, result.basis == "performance"
     if not modes:
-        say(
-            f"Nothing found: no sentence's images {'do significantly worse' if known else 'get significantly lower confidence'} than the rest."
-        )
+        worse = "do significantly worse" if known else "get significantly lower confidence"
+        say(f"Nothing found: no sentence's images {worse} than the rest.")
         return
     say(
         f"Verified: the model fails on these (mean performance {result.performance:.3g})."
         if known
         else "Verified: the model has low confidence on these."
     )
-    rows = (
-        [_named(m), m.examples[0], m.size, _level(m), f"{m.gap:.2g} ({m.low:.2g} to {m.high:.2g})"]
-        for m in modes
-    )
+    rows = ([_named(m), m.examples[0], m.size, _level(m), f"{m.gap:.2g} ({m.low:.2g} to {m.high:.2g})"] for m in modes)
     table(["sentence", "example", "images", result.basis, "gap (95% interval)"], rows, words=2)
 
 
@@ -124,7 +109,7 @@ def explanations(result: Explanations) -> None:
     if "verified" in result.methods:
         verified(result)
     if selectors := [name for name in result.methods if name != "verified"]:
-        modes = result.methods[shown := selectors[-1]].modes
+        modes = result.methods[shown := selectors[0]].modes
         say()
         say(f"Hard clusters by LBEE's {shown}, worst first. These sentences are not tested.")
         rows = ([_named(m), m.easy_examples[0], m.size, _level(m)] for m in modes[:_MODES])
@@ -133,12 +118,9 @@ def explanations(result: Explanations) -> None:
             say("--report and --json have every method's sentences for each cluster.")
     if result.failure_sentences is not None:
         say()
-        say(
-            f"By the relevance table, the failure modes are: {'; '.join(result.failure_sentences) or 'none'}."
-        )
+        say(f"By the relevance table, the failure modes are: {'; '.join(result.failure_sentences) or 'none'}.")
         figures = (
-            [name, len(f.sentences), *map(_metric, (f.tpr, f.ji, f.ahr, f.acr))]
-            for name, f in result.methods.items()
+            [name, len(f.sentences), *map(_metric, (f.tpr, f.ji, f.ahr, f.acr))] for name, f in result.methods.items()
         )
         table(["method", "sentences", "TPR", "JI", "AHR", "ACR"], figures)
 
@@ -171,9 +153,7 @@ def comparison(result: Comparison) -> None:
             ([c.label, c.rows, _metric(c.before), _metric(c.after)] for c in moved),
         )
     say()
-    say(
-        f"{result.flipped:,} of {result.rows:,} images flipped: {result.fixed:,} fixed and {result.broken:,} broken."
-    )
+    say(f"{result.flipped:,} of {result.rows:,} images flipped: {result.fixed:,} fixed and {result.broken:,} broken.")
     say_some([f"{f['id']}: {f['before']} → {f['after']} ({f['outcome']})" for f in result.flips[:10]])
     if result.flipped > 10:
         say("  --out FILE.csv lists them all.")

@@ -26,7 +26,8 @@ def _show_change(result: "Embedded | Imported") -> None:
 def _show_embedded(result: "Embedded") -> None:
     _show_change(result)
     say(
-        f"Encoded {result.encoded:,} images; {result.cached:,} were cached. Columns: {', '.join(result.columns) or 'none'}."
+        f"Encoded {result.encoded:,} images; {result.cached:,} were cached. "
+        f"Columns: {', '.join(result.columns) or 'none'}."
     )
     if result.failed:
         say(f"{len(result.failed):,} could not be read:")
@@ -51,7 +52,7 @@ def _show_demo(result: "Demo") -> None:
 
 @app.command(epilog="Example: featurestore demo")
 def demo(
-    folder: Annotated[str, Argument(metavar="[DIR]", help="Where to put it.")] = "featurestore-demo",
+    folder: Annotated[str, Argument(metavar="DIR", help="Where to put it.")] = "featurestore-demo",
     device: o.Device = None,
     json: o.Json = False,
 ) -> None:
@@ -78,9 +79,7 @@ def embed(
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Only the images that match.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Not the images that match.")] = None,
     append: o.Append = False,
-    thumbnails: Annotated[
-        bool, Option("--thumbnails", help="Also store small pictures, for reports.")
-    ] = False,
+    thumbnails: Annotated[bool, Option("--thumbnails", help="Also store small pictures, for reports.")] = False,
     force: o.Force = False,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster, or on `local`.")] = None,
     encoder: o.Encoder = None,
@@ -101,23 +100,15 @@ def embed(
 @app.command(epilog="Example: featurestore embed-text features.zarr --concepts concepts.json")
 def embed_text(
     store: o.Store,
-    name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="Also cache this dataset's built-in sentences.")
-    ] = None,
+    name: Annotated[str | None, Argument(metavar="NAME", help="Also cache this dataset's built-in sentences.")] = None,
     concepts: o.Concepts = None,
     prompt: o.Prompt = None,
     setup: o.Setup = None,
     sentences: o.Sentences = None,
     predictions: o.Predictions = None,
-    text: Annotated[
-        list[str] | None, Option("--text", metavar="TEXT", help="A text to search for later.")
-    ] = None,
-    k: Annotated[
-        str | None, Option("-k", metavar="K", help="Has no effect: the texts for every K are cached.")
-    ] = None,
-    label_map: Annotated[
-        str | None, Option(metavar="FILE", help="Has no effect: a label map needs no texts.")
-    ] = None,
+    text: Annotated[list[str] | None, Option("--text", metavar="TEXT", help="A text to search for later.")] = None,
+    k: Annotated[str | None, Option("-k", metavar="K", help="Has no effect: the texts for every K are cached.")] = None,
+    label_map: Annotated[str | None, Option(metavar="FILE", help="Has no effect: a label map needs no texts.")] = None,
     model: o.Model = None,
     precision: o.Precision = None,
     resize: o.Resize = None,
@@ -135,21 +126,16 @@ def embed_text(
 
 
 @app.command(
-    "import",
-    epilog="Example: featurestore import features.zarr vectors.npz --name val --model ViT-B-32/openai",
+    "import", epilog="Example: featurestore import features.zarr vectors.npz --name val --model ViT-B-32/openai"
 )
 def import_vectors(
     store: o.Store,
-    file: Annotated[
-        str, Argument(metavar="FILE", help=".npz, .npy, .h5, .zarr, .parquet or a clip-retrieval folder.")
-    ],
+    file: Annotated[str, Argument(metavar="FILE", help=".npz, .npy, .h5, .zarr, .parquet or a clip-retrieval folder.")],
     name: o.NewName,
     model: o.Model = None,
     precision: o.Precision = None,
     resize: o.Resize = None,
-    ids: Annotated[
-        str | None, Option(metavar="FILE", help="One id a line, for a file that has none.")
-    ] = None,
+    ids: Annotated[str | None, Option(metavar="FILE", help="One id a line, for a file that has none.")] = None,
     labels: o.Labels = None,
     append: o.Append = False,
     force: o.Force = False,

@@ -23,17 +23,13 @@ def _show_info(result: "Info") -> None:
     say(f"Encoder: {result.model}, {result.precision} precision, width {result.width}, {state}")
     say(
         "Cache: "
-        + ", ".join(
-            f"{own.vectors:,} {kind} in {own.segments:,} segments" for kind, own in result.cache.items()
-        )
+        + ", ".join(f"{own.vectors:,} {kind} in {own.segments:,} segments" for kind, own in result.cache.items())
     )
     say(f"Set-ups: {', '.join(result.setups) or 'none'}")
     for dataset in result.datasets:
         say()
         kind = "imported vectors" if dataset.imported else "images"
-        say(
-            f"{dataset.name}@{dataset.version}: {dataset.rows:,} {kind}, {dataset.created:%Y-%m-%d %H:%M} UTC"
-        )
+        say(f"{dataset.name}@{dataset.version}: {dataset.rows:,} {kind}, {dataset.created:%Y-%m-%d %H:%M} UTC")
         say(f"  Columns: {', '.join(dataset.columns) or 'none'}")
         if dataset.conflict:
             say("  In conflict with another version. Choose one with `featurestore settle`.")
@@ -65,15 +61,14 @@ def _show_verified(result: "Verified") -> None:
         return
     say(f"{len(result.problems):,} problems:")
     say_some([f"{one.path} {one.problem}" for one in result.problems], 100)
-    say(
-        "To mend them, run `featurestore verify STORE --mend`, and then the embed, import or sync that made the data."
-    )
+    say("To mend them, run `featurestore verify STORE --mend`, and then the embed, import or sync that made the data.")
 
 
 def _show_compacted(result: "Compacted") -> None:
     merged, pruned = ("Would merge", "prune") if result.dry_run else ("Merged", "pruned")
     say(
-        f"{merged} {result.merged_segments:,} segments, and {pruned} {result.pruned_vectors:,} vectors and {result.pruned_objects:,} other objects."
+        f"{merged} {result.merged_segments:,} segments, "
+        f"and {pruned} {result.pruned_vectors:,} vectors and {result.pruned_objects:,} other objects."
     )
 
 
@@ -81,14 +76,15 @@ def _show_synced(result: "Synced") -> None:
     say(f"Copied {result.vectors:,} image vectors, {result.texts:,} texts and {result.versions:,} versions.")
     for name in result.conflicts:
         say(
-            f"{name} was changed in both stores, and both versions are kept. See `featurestore versions TO {name}`, then `settle`."
+            f"{name} was changed in both stores, and both versions are kept. "
+            f"See `featurestore versions TO {name}`, then `settle`."
         )
 
 
 @app.command(epilog="Example: featurestore info features.zarr")
 def info(
     store: o.Store,
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="Only this dataset or version.")] = None,
+    name: Annotated[str | None, Argument(metavar="NAME", help="Only this dataset or version.")] = None,
     json: o.Json = False,
 ) -> None:
     """Show a store's encoder, datasets, failed files and set-ups."""
@@ -118,19 +114,13 @@ def settle(
     json: o.Json = False,
 ) -> None:
     """Make a version the newest: end a conflict, or undo a change."""
-    finish(
-        fs.settle(store, name),
-        json,
-        lambda r: say(f"{r.name} is now {r.name}@{r.version}, with {r.rows:,} rows."),
-    )
+    finish(fs.settle(store, name), json, lambda r: say(f"{r.name} is now {r.name}@{r.version}, with {r.rows:,} rows."))
 
 
 @app.command(epilog="Example: featurestore verify features.zarr")
 def verify(
     store: o.Store,
-    mend: Annotated[
-        bool, Option("--mend", help="Set damage aside, so that embed or sync can fill the gap.")
-    ] = False,
+    mend: Annotated[bool, Option("--mend", help="Set damage aside, so that embed or sync can fill the gap.")] = False,
     json: o.Json = False,
 ) -> None:
     """Read everything, and name what is missing, altered or misplaced."""
@@ -157,7 +147,7 @@ def compact(
 def sync(
     source: Annotated[str, Argument(metavar="FROM", help="The store to copy from.")],
     target: Annotated[str, Argument(metavar="TO", help="The store to copy to, which may be new.")],
-    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Only these datasets.")] = None,
+    names: Annotated[list[str] | None, Argument(metavar="NAME", help="Only these datasets.")] = None,
     name: Annotated[list[str] | None, Option("--name", metavar="NAME", help="The same as a NAME.")] = None,
     json: o.Json = False,
 ) -> None:
@@ -180,9 +170,7 @@ def serve(
 
     def announce(url: str) -> None:
         print(
-            json_format.dumps({"url": url})
-            if json
-            else f"Serving at {url}; the API is described at {url}/docs",
+            json_format.dumps({"url": url}) if json else f"Serving at {url}; the API is described at {url}/docs",
             flush=True,
         )
 

@@ -4,9 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Store = Annotated[
-    str, Argument(metavar="STORE", help="A folder, an .h5 file, s3://bucket/prefix or http://host:port.")
-]
+Store = Annotated[str, Argument(metavar="STORE", help="A folder, an .h5 file, s3://bucket/prefix or http://host:port.")]
 Dataset = Annotated[str, Argument(metavar="NAME", help="A dataset, or NAME@VERSION.")]
 NewName = Annotated[str, Option("--name", metavar="NAME", help="The dataset's name.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -14,9 +12,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Model = Annotated[
     str | None,
     Option(
-        "--model",
-        metavar="MODEL",
-        help="For a new store: ARCH/TAG, hf-hub:REPO, a checkpoint folder or ARCH/FILE.",
+        "--model", metavar="MODEL", help="For a new store: ARCH/TAG, hf-hub:REPO, a checkpoint folder or ARCH/FILE."
     ),
 ]
 Precision = Annotated[str | None, Option(metavar="fast|exact", help="For a new store. The default is fast.")]
@@ -24,13 +20,10 @@ Resize = Annotated[
     str | None, Option(metavar="crop|pad|squash", help="For a new store. The default is the model's own.")
 ]
 Device = Annotated[
-    str | None,
-    Option("--device", metavar="DEVICE", help="cuda, cuda:N, mps or cpu. The default is the best here."),
+    str | None, Option("--device", metavar="DEVICE", help="cuda, cuda:N, mps or cpu. The default is the best here.")
 ]
 Encoder = Annotated[str | None, Option(metavar="URL", help="Encode through a running `featurestore serve`.")]
-Labels = Annotated[
-    str | None, Option(metavar="TABLE", help="A table with id and other columns, such as label.")
-]
+Labels = Annotated[str | None, Option(metavar="TABLE", help="A table with id and other columns, such as label.")]
 Append = Annotated[bool, Option("--append", help="Add to the dataset, and keep its other rows.")]
 Force = Annotated[bool, Option("--force", help="Publish even if most rows are lost or most files failed.")]
 
@@ -42,37 +35,22 @@ Predictions = Annotated[
 Prompt = Annotated[
     list[str] | None,
     Option(
-        metavar="TEXT",
-        help='Makes a class\'s text. The default is "a photo of a {}". Repeat it to set the ensemble.',
+        metavar="TEXT", help='Makes a class\'s text. The default is "a photo of a {}". Repeat it to set the ensemble.'
     ),
 ]
-LabelMap = Annotated[
-    str | None, Option(metavar="FILE", help="JSON or YAML: {label: class} or {label: [classes]}.")
-]
+LabelMap = Annotated[str | None, Option(metavar="FILE", help="JSON or YAML: {label: class} or {label: [classes]}.")]
 K = Annotated[
-    str | None,
-    Option("-k", metavar="K", help="Concepts a class. The default is the longest list, at most 25."),
+    str | None, Option("-k", metavar="K", help="Concepts a class. The default is the longest list, at most 25.")
 ]
 Weighting = Annotated[
-    str | None,
-    Option(metavar="NAME", help="ORCA-R's: logarithmic (default), linear, polynomial or exponential."),
+    str | None, Option(metavar="NAME", help="ORCA-R's: logarithmic (default), linear, polynomial or exponential.")
 ]
 Setup = Annotated[str | None, Option(metavar="NAME", help="A scoring set-up saved in the store.")]
-OneMethod = Annotated[
-    str | None, Option(metavar="NAME", help="The default is model with predictions, else orca-r.")
-]
-Sentences = Annotated[
-    str | None, Option(metavar="FILE", help="One sentence a line, in place of the built-in set.")
-]
-Where = Annotated[
-    list[str] | None, Option(metavar="COLUMN=VALUE", help="Only these rows. It may be repeated.")
-]
-Group = Annotated[
-    str | None, Option(metavar="COLUMN", help="Rows with one value, such as a video's, are one unit.")
-]
+OneMethod = Annotated[str | None, Option(metavar="NAME", help="The default is model with predictions, else orca-r.")]
+Sentences = Annotated[str | None, Option(metavar="FILE", help="One sentence a line, in place of the built-in set.")]
+Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only these rows. It may be repeated.")]
+Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows with one value, such as a video's, are one unit.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 Out = Annotated[str | None, Option(metavar="FILE", help="Write the images' rows as .csv, .tsv or .parquet.")]
 Report = Annotated[str | None, Option(metavar="FILE.html", help="Write a self-contained page.")]
-Images = Annotated[
-    str | None, Option(metavar="DIR", help="Where the report's pictures are, if the source moved.")
-]
+Images = Annotated[str | None, Option(metavar="DIR", help="Where the report's pictures are, if the source moved.")]

@@ -37,9 +37,7 @@ def _p_values(wrong: Mask, counted: Mask, units: Indices, ends: Indices, risk: f
     rows = np.cumsum(counted)[ends]
     independent = rows**2 / np.maximum(1, np.cumsum(counted * (2 * size - 1))[ends])
     errors = independent * np.cumsum(wrong & counted)[ends] / np.maximum(1, rows)
-    return np.where(
-        errors < independent, betainc(np.maximum(independent - errors, 1e-9), errors + 1, 1 - risk), 1
-    )
+    return np.where(errors < independent, betainc(np.maximum(independent - errors, 1e-9), errors + 1, 1 - risk), 1)
 
 
 def calibrate(
@@ -81,14 +79,10 @@ def calibrate(
     if best is None:
         return None
     accepted = ranking.ends[best] + 1
-    return Threshold(
-        float(curve.thresholds[best]), float(accepted / count), float(curve.wrong[best] / accepted)
-    )
+    return Threshold(float(curve.thresholds[best]), float(accepted / count), float(curve.wrong[best] / accepted))
 
 
-def remoteness(
-    images: Vectors, reference: Vectors, *, units: tuple[Indices, Indices] | None = None
-) -> Floats:
+def remoteness(images: Vectors, reference: Vectors, *, units: tuple[Indices, Indices] | None = None) -> Floats:
     """Each image's mean cosine distance to its few nearest reference images.
 
     With the `units` of the images and of the reference, neighbours from an image's own unit don't count.

@@ -26,10 +26,7 @@ class Family:
 def _pursue(images: Vectors, centre: Vectors, directions: Vectors) -> Indices:
     """Each image's sentences, or -1: the one that fits best, then the best for what that leaves unexplained."""
     chosen = np.empty((len(images), _SENTENCES_AN_IMAGE), np.int32)
-    lengths, strength = (
-        np.maximum(np.square(directions).sum(axis=1), 1e-12),
-        np.empty(chosen.shape, np.float32),
-    )
+    lengths, strength = (np.maximum(np.square(directions).sum(axis=1), 1e-12), np.empty(chosen.shape, np.float32))
     squares = 0.0
     for rows, block in blocks(images, width=len(directions)):
         fit = block @ directions.T - centre @ directions.T
@@ -52,15 +49,11 @@ def _directions(images: Vectors, centre: Vectors, texts: Vectors) -> Vectors:
     scale = _PULL / max(float(np.linalg.norm(centred, axis=1).mean()), 1e-9)
     for _ in range(_ROUNDS):
         chosen = _pursue(images, centre, directions)
-        active = top(
-            np.bincount(chosen[chosen >= 0], minlength=len(texts)).astype(float), _LEARNING_SENTENCES
-        )
+        active = top(np.bincount(chosen[chosen >= 0], minlength=len(texts)).astype(float), _LEARNING_SENTENCES)
         has = np.zeros((len(images), len(active)), np.float32)
         for column in chosen.T:
             has[column[:, None] == active] = 1
-        shared = np.linalg.solve(
-            has.T @ has + _PRIOR_IMAGES * np.eye(len(active), dtype=np.float32), has.T @ centred
-        )
+        shared = np.linalg.solve(has.T @ has + _PRIOR_IMAGES * np.eye(len(active), dtype=np.float32), has.T @ centred)
         directions = texts.copy()
         directions[active] = unit(texts[active] + scale * shared) * lengths[active]
     return directions
@@ -86,9 +79,7 @@ def describe(images: Vectors, sentences: Vectors) -> list[Family]:
     pairs = np.unique(chosen[row, step].astype(np.int64) * len(images) + row)
     used, starts = np.unique(pairs // len(images), return_index=True)
     rows_of = dict(zip(used.tolist(), np.split(pairs % len(images), starts[1:]), strict=False))
-    largest_first = sorted(
-        (s for s in rows_of if len(rows_of[s]) >= FEWEST_IMAGES), key=lambda s: -len(rows_of[s])
-    )
+    largest_first = sorted((s for s in rows_of if len(rows_of[s]) >= FEWEST_IMAGES), key=lambda s: -len(rows_of[s]))
     means = unit(
         np.array(
             [mean_vector(images, rows_of[s][:: 1 + len(rows_of[s]) // 4096]) - centre for s in largest_first]
@@ -109,6 +100,4 @@ def describe(images: Vectors, sentences: Vectors) -> list[Family]:
     families: dict[int, dict[int, Indices]] = {}
     for sentence, head in head_of.items():
         families.setdefault(head, {})[sentence] = rows_of[sentence]
-    return [
-        Family(members, np.unique(np.concatenate(list(members.values())))) for members in families.values()
-    ]
+    return [Family(members, np.unique(np.concatenate(list(members.values())))) for members in families.values()]

@@ -55,19 +55,12 @@ def split(confidence: Floats, *, margin: float = MARGIN) -> tuple[Indices, Indic
     return hard, easy
 
 
-def pair_clusters(
-    images: Vectors, hard: Indices, easy: Indices, *, clusters: int = 15, seed: int = 0
-) -> list[Pair]:
+def pair_clusters(images: Vectors, hard: Indices, easy: Indices, *, clusters: int = 15, seed: int = 0) -> list[Pair]:
     """Cluster the hard and the easy rows separately, and match each hard prototype to an easy one."""
     hard_set, easy_set = kmeans(images[hard], clusters, seed=seed), kmeans(images[easy], clusters, seed=seed)
     nearest = (hard_set.prototypes @ easy_set.prototypes.T).argmax(axis=1)
     return [
-        Pair(
-            hard_set.prototypes[h],
-            easy_set.prototypes[e],
-            hard[hard_set.members(h)],
-            easy[easy_set.members(e)],
-        )
+        Pair(hard_set.prototypes[h], easy_set.prototypes[e], hard[hard_set.members(h)], easy[easy_set.members(e)])
         for h, e in enumerate(nearest)
     ]
 
@@ -84,14 +77,10 @@ def select(
     return among[top(fit[among], count)].tolist()
 
 
-def failure_sentences(
-    relevant: Sequence[Indices], performance: Floats, *, margin: float = MARGIN
-) -> set[int]:
+def failure_sentences(relevant: Sequence[Indices], performance: Floats, *, margin: float = MARGIN) -> set[int]:
     """S*: sentences whose relevant rows do worse than the mean by over `margin` standard deviations."""
     bar = performance.mean() - margin * performance.std()
-    return {
-        sentence for sentence, rows in enumerate(relevant) if len(rows) and performance[rows].mean() < bar
-    }
+    return {sentence for sentence, rows in enumerate(relevant) if len(rows) and performance[rows].mean() < bar}
 
 
 def evaluate(

@@ -68,7 +68,7 @@ class Ranking:
     def curve(self, counts: Indices | None = None) -> Curve:
         """With `counts`, each row stands for that many, as in a bootstrap."""
         if counts is None:
-            right = np.cumsum(self._correct)[self.ends]
+            right = np.cumsum(self._correct.astype(int))[self.ends]
             return Curve(self._thresholds, right, self.ends + 1 - right)
         counts = counts[self.order]
         right, accepted = np.cumsum(counts * self._correct)[self.ends], np.cumsum(counts)[self.ends]

@@ -54,9 +54,7 @@ class InvertedIndex:
         for number, rows in enumerate(np.split(order, np.cumsum(np.bincount(assignment))[:-1])):
             if len(rows):
                 codes = np.ascontiguousarray(vectors[rows]).view(np.uint8)
-                self._index.invlists.add_entries(
-                    number, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(codes)
-                )
+                self._index.invlists.add_entries(number, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(codes))
         self._index.ntotal = len(vectors)
 
     def search(self, queries: Vectors, k: int, probes: int) -> tuple[Floats, Indices]:

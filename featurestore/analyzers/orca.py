@@ -46,7 +46,7 @@ def class_shares(ranking: Indices, classes: int, weighting: str = "logarithmic")
     """Each class's share of the vote, of shape (n, classes)."""
     n, k = ranking.shape
     cells = np.arange(n)[:, None] * classes + ranking // k
-    shares = np.bincount(cells.ravel(), np.tile(rank_weights(k, weighting), n), n * classes)
+    shares = np.asarray(np.bincount(cells.ravel(), np.tile(rank_weights(k, weighting), n), n * classes), float)
     # Sums that are equal on paper, such as log 2 + log 3 and log 6, must tie.
     return shares.reshape(n, classes).round(13)
 

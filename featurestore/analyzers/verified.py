@@ -1,5 +1,6 @@
 """Sentences whose images do significantly worse than the rest, with a correction for how many were tried."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -68,9 +69,7 @@ class _Population:
         if not FEWEST_IMAGES <= len(rows) < self.size or self.spread <= 1e-12 * abs(self.mean):
             return 0.0
         level = (self.values[rows].mean() - self.mean) / self.spread
-        return float(
-            np.sqrt(2 * self.independent_rows(rows) * max(0, (_TILTS * level - self._cumulants).max()))
-        )
+        return float(np.sqrt(2 * self.independent_rows(rows) * max(0, (_TILTS * level - self._cumulants).max())))
 
 
 def _candidates(families: Sequence[Family], values: Floats, units: Indices, bar: float) -> list[_Candidate]:
@@ -87,42 +86,33 @@ def _candidates(families: Sequence[Family], values: Floats, units: Indices, bar:
                 if whole.evidence(np.searchsorted(family.rows, rows)) > bar:
                     apart.append(_Candidate(sentence, [], rows))
         if rest := [s for s in family.members if s not in [one.sentence for one in apart]]:
-            found.append(
-                _Candidate(rest[0], rest[1:], np.unique(np.concatenate([family.members[s] for s in rest])))
-            )
+            found.append(_Candidate(rest[0], rest[1:], np.unique(np.concatenate([family.members[s] for s in rest]))))
         found += apart
     return found
 
 
-def _honest_gap(gap: float, error: float, cut: float, tests: int) -> tuple[float, float, float]:
-    """An estimate and interval for a gap that is reported only because it exceeded `cut`.
+def honest_gap(gap: float, error: float, cut: float) -> tuple[float, float, float]:
+    """An estimate and a 95% interval for a gap that is reported only because it exceeded `cut`.
 
-    Each is the true gap under which the observed one is the median, or a 2.5% tail, of all that pass the cut.
-    They stay within an interval that holds for every sentence at once (Andrews, Kitagawa and McCloskey's hybrid).
+    The estimate is the mean of the likelihood given that selection, and the lower end is conditional on it too.
+    Selection only pushes a gap up, so the usual upper end holds. Far above the cut, all three are the usual ones.
     """
     seen, cut = gap / error, min(cut, gap) / error
-    reach = -_NORMAL.inv_cdf(0.0025 / tests)
-
-    def solve(share_below: float) -> float:
-        low, high = seen - reach, seen + reach
-        for _ in range(50):
-            true = (low + high) / 2
-            start = _NORMAL.cdf(max(cut - true, -reach))
-            below = (_NORMAL.cdf(seen - true) - start) / max(_NORMAL.cdf(reach) - start, 1e-300)
-            low, high = (true, high) if below > share_below else (low, true)
-        return low * error
-
-    return solve(0.5), solve(0.9775), solve(0.0225)
+    true = np.linspace(max(0, seen - 8), seen + 8, 801)
+    passes, exceeds = (np.array([math.erfc(z / math.sqrt(2)) / 2 for z in level - true]) for level in (cut, seen))
+    likelihood = np.exp(-np.square(seen - true) / 2) / passes
+    estimate, low = np.average(true, weights=likelihood), true[np.argmax(exceeds / passes >= 0.025)]
+    return min(gap, float(estimate * error)), float(low * error), gap + _NORMAL.inv_cdf(0.975) * error
 
 
 def _finding(
-    images: Vectors, sentences: Vectors, everyone: _Population, one: _Candidate, cut: float, tests: int
+    images: Vectors, sentences: Vectors, everyone: _Population, one: _Candidate, cut: float
 ) -> Finding:
     values, rows = everyone.values, one.rows
     gap = everyone.mean - float(values[rows].mean())
     error = max(everyone.spread, float(values[rows].std())) / np.sqrt(everyone.independent_rows(rows))
     # The test used the exact distribution, so its bar is carried over in proportion.
-    estimate, low, high = _honest_gap(gap, error, max(MARGIN * everyone.spread, gap * cut), tests)
+    estimate, low, high = honest_gap(gap, error, max(MARGIN * everyone.spread, gap * cut))
     hard = rows[values[rows] <= np.median(values[rows])] if values[rows].min() < values[rows].max() else rows
     hard = hard[values[hard] < everyone.mean]
     examples = hard[top(similarities(images[hard], sentences[[one.sentence]])[:, 0], _EXAMPLES)]
@@ -131,9 +121,7 @@ def _finding(
     easy_rows = np.flatnonzero(easy)[:: 1 + np.count_nonzero(easy) // 8192]
     likeness = similarities(images[easy_rows], mean_vector(images, examples)[None])[:, 0]
     high = min(high, everyone.mean - float(values.min()))
-    return Finding(
-        one.sentence, one.similar, rows, examples, easy_rows[top(likeness, _EXAMPLES)], estimate, low, high
-    )
+    return Finding(one.sentence, one.similar, rows, examples, easy_rows[top(likeness, _EXAMPLES)], estimate, low, high)
 
 
 def find_failures(
@@ -167,22 +155,15 @@ def find_failures(
         if max(evidence) <= bar:
             break
         best = candidates.pop(int(np.argmax(evidence)))
-        findings.append(_finding(images, sentences, everyone, best, bar / max(evidence), tests))
+        findings.append(_finding(images, sentences, everyone, best, bar / max(evidence)))
         left[best.rows] = False
     return findings
 
 
 def verified(
-    images: Vectors,
-    sentences: Vectors,
-    performance: Floats,
-    *,
-    units: Indices | None = None,
-    doubt: float = DOUBT,
+    images: Vectors, sentences: Vectors, performance: Floats, *, units: Indices | None = None, doubt: float = DOUBT
 ) -> list[Finding]:
     """Failure modes, from each image's performance (or confidence). Rows that share a unit aren't independent."""
     if len(images) <= FEWEST_IMAGES:
         return []
-    return find_failures(
-        describe(images, sentences), images, sentences, performance, units=units, doubt=doubt
-    )
+    return find_failures(describe(images, sentences), images, sentences, performance, units=units, doubt=doubt)

@@ -46,9 +46,7 @@ class Clusters(Result):
 
 def check_clusters(k: int, seed: int) -> None:
     if not 1 <= k <= limits.CLUSTERS or seed < 0:
-        raise UsageError(
-            f"The number of clusters must be from 1 to {limits.CLUSTERS}, and the seed at least 0."
-        )
+        raise UsageError(f"The number of clusters must be from 1 to {limits.CLUSTERS}, and the seed at least 0.")
 
 
 def cluster(
@@ -83,9 +81,7 @@ def cluster(
     if prototypes:
         found = analyzer.match(dataset.vectors(), read_prototypes(prototypes, store))
     elif len((found := analyzer.kmeans(dataset.vectors(), k, seed=seed)).prototypes) < k:
-        log.warning(
-            "There are too few distinct images for %d clusters, so there are %d.", k, len(found.prototypes)
-        )
+        log.warning("There are too few distinct images for %d clusters, so there are %d.", k, len(found.prototypes))
     clusters = []
     for number, prototype in enumerate(found.prototypes):
         rows = found.members(number)
@@ -93,9 +89,7 @@ def cluster(
         nearest = [texts[at] for at in top(text_vectors @ prototype, 3)]
         clusters.append(Cluster(number, len(rows), similarity, dataset.ids_at(rows[:EXEMPLARS]), nearest))
     table = pa.table({"id": dataset.ids, "cluster": found.assignment, "similarity": found.similarity})
-    result = Clusters(
-        dataset.version.dataset, dataset.version.id, len(dataset), clusters, found.prototypes, table
-    )
+    result = Clusters(dataset.version.dataset, dataset.version.id, len(dataset), clusters, found.prototypes, table)
     if save_prototypes:
         write_prototypes(save_prototypes, found.prototypes, store)
     if out:

@@ -1,5 +1,6 @@
 """`compare`: two scorings of the same images, side by side."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -48,18 +49,10 @@ class Comparison(Result):
 
 
 def _scoring(store: Store, name: str, side: ListsLike | TableLike, options: Options, where: Where) -> Scoring:
-    named = isinstance(side, str) or hasattr(side, "__fspath__")
-    if (
-        isinstance(side, str)
-        and not Path(side).is_file()
-        and (side in setups.saved(store.records) or "." not in side)
-    ):
+    if isinstance(side, str) and not Path(side).is_file() and (side in setups.saved(store.records) or "." not in side):
         return Scoring(store, name, replace(options, setup=side), where=where)
-    if (
-        Path(side).suffix.lower() in SUFFIXES
-        if named
-        else isinstance(side, Mapping) and not {"id", "ids"} & set(side)
-    ):  # type: ignore[arg-type]
+    concept_file = isinstance(side, str | os.PathLike) and Path(side).suffix.lower() in SUFFIXES
+    if concept_file or (isinstance(side, Mapping) and not {"id", "ids"} & set(side)):
         return Scoring(store, name, replace(options, concepts=side), where=where)
     return Scoring(store, name, options, predictions=side, where=where)
 
@@ -100,45 +93,35 @@ def compare(
     store, options = as_store(store), Options(None, prompt, label_map, k, weighting)
     first, second = (_scoring(store, name, side, options, where) for side in (before, after))
     old, new = (
-        s.verdict(*s.one_method(None if s.predictions and method != "consensus" else method))
-        for s in (first, second)
+        s.verdict(*s.one_method(None if s.predictions and method != "consensus" else method)) for s in (first, second)
     )
     places = second.restricted(first.dataset)
     if not len(old_rows := np.flatnonzero(places >= 0)):
-        raise FeaturestoreError(
-            "The two scorings have no image in common. Compare tables that cover the same ids."
-        )
+        raise FeaturestoreError("The two scorings have no image in common. Compare tables that cover the same ids.")
     new_rows = places[old_rows]
     was, now = old.correct[old_rows], new.correct[new_rows]
-    counted, units = (values[old_rows] for values in first.units(group))
+    counted, units = first.units(group)
     known = ~np.isnan(was + now)
 
     differences = {}
-    if (judged := known & counted).any():
+    if (judged := known & counted[old_rows]).any():
         rankings = (
             Ranking(v.rank[rows][judged], v.correct[rows][judged] == 1)
             for v, rows in ((old, old_rows), (new, new_rows))
         )
-        differences = paired_differences(next(rankings), next(rankings), units[judged], seed=seed)
+        differences = paired_differences(next(rankings), next(rankings), units[old_rows][judged], seed=seed)
     codes = first.labels.codes[old_rows]
     labelled = known & (codes >= 0)
-    size, right_before, right_after = (
-        np.bincount(codes[labelled], w) for w in (None, was[labelled], now[labelled])
-    )
+    size, right_before, right_after = (np.bincount(codes[labelled], w) for w in (None, was[labelled], now[labelled]))
     classes = [
         ClassChange(
-            first.labels.names[at],
-            int(size[at]),
-            float(right_before[at] / size[at]),
-            float(right_after[at] / size[at]),
+            first.labels.names[at], int(size[at]), float(right_before[at] / size[at]), float(right_after[at] / size[at])
         )
         for at in np.flatnonzero(size)
     ]
     columns = {"id": first.dataset.ids.take(old_rows), "label": first.labels.cells().take(old_rows)}
     for side, verdict, rows in (("before", old, old_rows), ("after", new, new_rows)):
-        columns[side] = (
-            verdict.predicted.cells().take(rows) if verdict.predicted else pa.nulls(len(rows), pa.string())
-        )
+        columns[side] = verdict.predicted.cells().take(rows) if verdict.predicted else pa.nulls(len(rows), pa.string())
     columns["outcome"] = pa.array(["broken", "changed", "fixed"]).take(
         change := np.nan_to_num(now - was).astype(int) + 1
     )

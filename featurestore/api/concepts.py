@@ -81,9 +81,7 @@ def select_concepts(
     pools = {cls: list(dict.fromkeys(pool)) for cls, pool in scoring.setup.concepts.items()}
     texts = [scoring.setup.concept_text(cls, concept) for cls, pool in pools.items() for concept in pool]
     if not texts:
-        raise FeaturestoreError(
-            "The pool has no concepts to choose from. Make some with `concepts generate`."
-        )
+        raise FeaturestoreError("The pool has no concepts to choose from. Make some with `concepts generate`.")
     vectors = np.split(scoring.text_vectors(texts), np.cumsum([len(pool) for pool in pools.values()]))
     chosen, blind = {}, []
     for number, (cls, pool) in enumerate(pools.items()):
@@ -93,9 +91,7 @@ def select_concepts(
             chosen[cls] = pool[:k]
             blind.append(cls)
     if blind:
-        log.warning(
-            "%d classes have no images, and keep their first concepts: %s", len(blind), listing(blind)
-        )
+        log.warning("%d classes have no images, and keep their first concepts: %s", len(blind), listing(blind))
     note_selection(store, scoring.dataset.version.dataset, chosen, scoring.dataset.keys[used])
     if out:
         write_concepts(out, chosen)
@@ -109,9 +105,7 @@ def phrases(answer: str) -> list[str]:
     if any(re.match(bullet, line) for line in lines):
         lines = [line for line in lines if re.match(bullet, line)]
     plain = (re.sub(f"^{bullet}|[*`]", "", line).strip(" \t\"'.,") for line in lines)
-    return [
-        clean_text(line, "the answer") for line in plain if 2 < len(line) <= 200 and not line.endswith(":")
-    ]
+    return [clean_text(line, "the answer") for line in plain if 2 < len(line) <= 200 and not line.endswith(":")]
 
 
 def _ask(client: httpx.Client, model: str, question: str) -> str:
@@ -128,9 +122,7 @@ def _ask(client: httpx.Client, model: str, question: str) -> str:
     except httpx.HTTPError as error:
         raise FeaturestoreError(f"Can't reach {client.base_url} ({error}). Check --endpoint.") from error
     except (ValueError, LookupError, TypeError) as error:
-        raise FeaturestoreError(
-            f"{client.base_url} doesn't answer as an OpenAI-compatible endpoint does."
-        ) from error
+        raise FeaturestoreError(f"{client.base_url} doesn't answer as an OpenAI-compatible endpoint does.") from error
 
 
 def generate_concepts(
@@ -146,9 +138,7 @@ def generate_concepts(
     _check_count(k)
     check_output(out, SUFFIXES, classes)
     if isinstance(classes, str) or not isinstance(classes, Sequence):
-        classes = (
-            list(read_concepts(classes)) if Path(classes).suffix.lower() in SUFFIXES else read_lines(classes)
-        )
+        classes = list(read_concepts(classes)) if Path(classes).suffix.lower() in SUFFIXES else read_lines(classes)
     concepts = read_concepts({name: [] for name in classes})
     variable = "FEATURESTORE_LLM_KEY"
     with (

@@ -34,9 +34,7 @@ def demo(folder: PathLike = "featurestore-demo", *, device: str | None = None) -
     if root.is_dir() and any(root.iterdir()) and not (root / _SIGN).exists():
         root /= "featurestore-demo"
     if root.is_dir() and any(root.iterdir()) and not (root / _SIGN).exists():
-        raise FeaturestoreError(
-            f"{root} holds other files, which the demo might overwrite. Name a new folder."
-        )
+        raise FeaturestoreError(f"{root} holds other files, which the demo might overwrite. Name a new folder.")
     atomic.write_bytes(root / _SIGN, b"")
     samples.write_samples(root / "photos")
     if not (concepts := root / "concepts.json").exists():
@@ -44,17 +42,8 @@ def demo(folder: PathLike = "featurestore-demo", *, device: str | None = None) -
     log.warning("Embedding the sample photos in %s.", root / "photos")
     store = Store(root / "features.zarr", device=device)
     embedded = embed(store, root / "photos", name="photos")
-    scores = score(
-        store, "photos", concepts=concepts, out=root / "predictions.csv", report=root / "score.html"
-    )
-    explained = explain(
-        store, "photos", predictions=root / "predictions.csv", clusters=6, report=root / "explain.html"
-    )
+    scores = score(store, "photos", concepts=concepts, out=root / "predictions.csv", report=root / "score.html")
+    explained = explain(store, "photos", predictions=root / "predictions.csv", clusters=6, report=root / "explain.html")
     return Demo(
-        str(root),
-        store.address,
-        [str(root / "score.html"), str(root / "explain.html")],
-        embedded,
-        scores,
-        explained,
+        str(root), store.address, [str(root / "score.html"), str(root / "explain.html")], embedded, scores, explained
     )

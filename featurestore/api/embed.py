@@ -76,9 +76,7 @@ def embed(
     if layout:
         compile_layout(layout)
     store.check_vacant()
-    patterns = Patterns(
-        *([value] if isinstance(value, str) else tuple(value) for value in (include, exclude))
-    )
+    patterns = Patterns(*([value] if isinstance(value, str) else tuple(value) for value in (include, exclude)))
     found = find_images(source, patterns)
     table = None if labels is None else read_table(labels)
     if found.files and not found.files[0].shard:  # A mistake in these should show before hours of encoding.
@@ -91,9 +89,7 @@ def embed(
         rows, failed, encoded = _extract(store, found, job, ray)
         if not rows or (len(failed) > len(rows) and not force):
             example = f", such as {failed[0].id}: {failed[0].reason}" if failed else ""
-            remedy = (
-                "Fix them, leave them out with --exclude, or add --force." if rows else "Check the source."
-            )
+            remedy = "Fix them, leave them out with --exclude, or add --force." if rows else "Check the source."
             raise FeaturestoreError(
                 f"{len(failed):,} of {len(failed) + len(rows):,} images in {source} can't be read{example}. "
                 f"No version was made. {remedy}"
@@ -136,9 +132,7 @@ def _extract(store: Store, source: Source, job: Any, ray: str | None) -> tuple[l
     if files := [file for file in source.files if file.name not in known]:
         with progress_bar(None if files[0].shard else len(files), "images") as bar:
             if ray:
-                result = jobs("ray_extraction").extract(
-                    store, files, job, address=ray, on_progress=bar.update
-                )
+                result = jobs("ray_extraction").extract(store, files, job, address=ray, on_progress=bar.update)
             else:
                 result = jobs("extraction").extract(store, files, job, on_progress=bar.update)
         rows, encoded = rows + result.rows, len(result.encoded)
@@ -156,12 +150,8 @@ def _text(cells: Sequence[str | None]) -> pa.Array:
     return pa.array(cells, pa.string())
 
 
-def _given_columns(
-    ids: list[str], table: Table | None, layout: str | None, *, quiet: bool
-) -> dict[str, pa.Array]:
-    columns = (
-        {n: _text(cells) for n, cells in layout_columns(ids, layout, strict=True).items()} if layout else {}
-    )
+def _given_columns(ids: list[str], table: Table | None, layout: str | None, *, quiet: bool) -> dict[str, pa.Array]:
+    columns = {n: _text(cells) for n, cells in layout_columns(ids, layout, strict=True).items()} if layout else {}
     return columns | (joined_columns(table, _text(ids), quiet=quiet) if table else {})
 
 

@@ -30,22 +30,16 @@ class EmbeddedTexts(Result):
 def read_sentences(sentences: SentencesLike) -> list[str]:
     if isinstance(sentences, str) or not isinstance(sentences, Sequence):
         return read_lines(sentences)
-    return list(
-        dict.fromkeys(text for sentence in sentences if (text := clean_text(sentence, "the sentences")))
-    )
+    return list(dict.fromkeys(text for sentence in sentences if (text := clean_text(sentence, "the sentences"))))
 
 
 def dataset_sentences(dataset: Dataset) -> list[str]:
     """The built-in sentences, and one for each of the dataset's labels."""
     table = dataset.table
-    return built_in_sentences(
-        table["label"].unique().drop_null().to_pylist() if "label" in table.column_names else []
-    )
+    return built_in_sentences(table["label"].unique().drop_null().to_pylist() if "label" in table.column_names else [])
 
 
-def sentence_vectors(
-    store: Store, whole: Dataset, sentences: SentencesLike | None
-) -> tuple[list[str], Vectors]:
+def sentence_vectors(store: Store, whole: Dataset, sentences: SentencesLike | None) -> tuple[list[str], Vectors]:
     """The user's sentences, or else the dataset's."""
     texts, words = dataset_sentences(whole), [store.address, whole.version.dataset]
     if sentences is not None:
@@ -83,7 +77,5 @@ def embed_text(
     if name:
         wanted += dataset_sentences(load(as_store(store), name))
     check_model(store, choice)
-    done = text_vectors(
-        store, list(dict.fromkeys(wanted)) or built_in_sentences(), choice=choice, must_keep=True
-    )
+    done = text_vectors(store, list(dict.fromkeys(wanted)) or built_in_sentences(), choice=choice, must_keep=True)
     return EmbeddedTexts(done.encoded, done.cached, int(done.cut.sum()))

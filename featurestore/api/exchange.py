@@ -109,9 +109,7 @@ def import_vectors(
                 f"{ids} has {len(columns['id']):,} lines for {count:,} vectors. Give one id a line."
             )
     elif "id" not in columns and append:
-        raise UsageError(
-            f"{file} has no ids, and row numbers would replace the dataset's rows. Give --ids FILE."
-        )
+        raise UsageError(f"{file} has no ids, and row numbers would replace the dataset's rows. Give --ids FILE.")
     table = Table(str(file), pa.table({"id": np.arange(count)} | columns), np.arange(count))
     row_ids = table.texts("id", required=True, trim=False)
     table.check_distinct(row_ids)
@@ -136,9 +134,7 @@ def import_vectors(
             cache.add(keys[rows][new[rows]], unit(block / np.abs(block).max(axis=1, keepdims=True)))
         draft = Draft("imported", pa.table({"id": row_ids, "key": key_column(keys), **columns}))
         change = publish(store, name, draft, append=append, force=force)
-    return Imported(
-        name, change.version.id, change.version.content.rows, change.added, change.changed, change.removed
-    )
+    return Imported(name, change.version.id, change.version.content.rows, change.added, change.changed, change.removed)
 
 
 def read(store: StoreLike, name: str, *, where: Where = None) -> Rows:

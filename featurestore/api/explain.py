@@ -121,17 +121,13 @@ class _Job:
             return None
         place = np.full(len(self.performance), -1)
         place[known] = np.arange(len(known))
-        return lbee.failure_sentences(
-            [place[own][place[own] >= 0] for own in self.relevant], self.performance[known]
-        )
+        return lbee.failure_sentences([place[own][place[own] >= 0] for own in self.relevant], self.performance[known])
 
     def judged(self, rows: Indices, found: list[tuple[list[int], Indices, Mode]]) -> Explanation:
         modes, figures = [mode for *_, mode in found], [None] * 4
         if self.relevant is not None:
             truth = self.truth(rows)
-            scores = lbee.evaluate(
-                [f[0] for f in found], [f[1] for f in found], self.relevant, truth or set()
-            )
+            scores = lbee.evaluate([f[0] for f in found], [f[1] for f in found], self.relevant, truth or set())
             hrs = scores.hr if truth is not None else [None] * len(modes)
             modes = [replace(m, hr=hr, cr=cr) for m, hr, cr in zip(modes, hrs, scores.cr, strict=True)]
             figures = [*((None,) * 3 if truth is None else (scores.tpr, scores.ji, scores.ahr)), scores.acr]  # type: ignore[list-item]
@@ -145,12 +141,8 @@ class _Job:
         found = []
         for finding in verified(images, self.sentences, values[tested], units=units[tested], doubt=doubt):
             mode = self.mode([finding.sentence], tested[finding.rows], tested[finding.counterparts])
-            mode = replace(
-                mode, examples=self.scoring.dataset.ids_at(tested[finding.examples]), gap=finding.gap
-            )
-            mode = replace(
-                mode, low=finding.low, high=finding.high, similar=[self.texts[at] for at in finding.similar]
-            )
+            mode = replace(mode, examples=self.scoring.dataset.ids_at(tested[finding.examples]), gap=finding.gap)
+            mode = replace(mode, low=finding.low, high=finding.high, similar=[self.texts[at] for at in finding.similar])
             found.append(([finding.sentence], tested[finding.rows], mode))
         return self.judged(rows, found)
 
@@ -163,17 +155,13 @@ class _Job:
         )
         if len(pairs) < self.clusters:
             log.warning(
-                "The hard set has too few distinct images for %d clusters, so it has %d.",
-                self.clusters,
-                len(pairs),
+                "The hard set has too few distinct images for %d clusters, so it has %d.", self.clusters, len(pairs)
             )
         explanations = {}
         for selector in selectors:
             found = []
             for pair in pairs:
-                chosen = lbee.select(
-                    selector, pair.hard, pair.easy, self.sentences, count=self.count, pool=self.pool
-                )
+                chosen = lbee.select(selector, pair.hard, pair.easy, self.sentences, count=self.count, pool=self.pool)
                 mode = self.mode(chosen, pair.hard_rows, pair.easy_rows)
                 easy_performance = _mean(self.performance[pair.easy_rows])
                 found.append(
@@ -204,25 +192,18 @@ def _explanation(modes: list[Mode], figures: list) -> Explanation:
         modes, key=lambda m: (-(m.gap or 0), np.inf if m.performance is None else m.performance, m.confidence)
     )
     tpr, ji, ahr, acr = figures
-    return Explanation(
-        list(dict.fromkeys(s for mode in modes for s in mode.sentences)), tpr, ji, ahr, acr, modes
-    )
+    return Explanation(list(dict.fromkeys(s for mode in modes for s in mode.sentences)), tpr, ji, ahr, acr, modes)
 
 
 def _gathered(groups: dict[str, dict[str, Explanation]], method: str) -> Explanation:
     parts = {value: found[method] for value, found in groups.items() if method in found}
     figures = [
-        _mean(np.array([getattr(p, name) for p in parts.values()], float))
-        for name in ("tpr", "ji", "ahr", "acr")
+        _mean(np.array([getattr(p, name) for p in parts.values()], float)) for name in ("tpr", "ji", "ahr", "acr")
     ]
-    return _explanation(
-        [replace(mode, by=value) for value, part in parts.items() for mode in part.modes], figures
-    )
+    return _explanation([replace(mode, by=value) for value, part in parts.items() for mode in part.modes], figures)
 
 
-def _relevant_rows(
-    scoring: Scoring, relevance: TableLike, texts: list[str]
-) -> tuple[list[str], list[Indices]]:
+def _relevant_rows(scoring: Scoring, relevance: TableLike, texts: list[str]) -> tuple[list[str], list[Indices]]:
     """The sentences followed by any that only the table has, and the analysed rows that each is true of."""
     table, cells = read_relevance(relevance)
     places, named = locate(table, scoring.whole.ids, repeats=True), Coded.of(cells)
@@ -230,9 +211,7 @@ def _relevant_rows(
         log.warning("%s has %d rows for unknown images.", table.name, unknown)
     rows = np.where(places < 0, -1, scoring.restricted(scoring.whole)[places])
     number = {text.casefold(): at for at, text in enumerate(texts)}
-    if extra := list(
-        {name.casefold(): name for name in named.names if name.casefold() not in number}.values()
-    ):
+    if extra := list({name.casefold(): name for name in named.names if name.casefold() not in number}.values()):
         log.warning(
             "%d sentences of %s are not on offer, so no method can find them: %s",
             len(extra),

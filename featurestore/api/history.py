@@ -65,7 +65,5 @@ def settle(store: StoreLike, name: str) -> NewVersion:
         if not (kept := store.versions.resolve(name, removal=True)).removed:
             dataset = load(store, name)
             dataset.take(dataset.cache.lacks(dataset.keys).nonzero()[0]).vectors()
-        version = store.versions.commit(
-            kept.dataset, kept.content, store.versions.history(kept.dataset).heads
-        )
+        version = store.versions.commit(kept.dataset, kept.content, store.versions.history(kept.dataset).heads)
     return NewVersion(kept.dataset, version.id, kept.content.rows)

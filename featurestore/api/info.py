@@ -54,15 +54,7 @@ def _describe(store: Store, version: Version, *, conflict: bool) -> DatasetInfo:
     failed, index = store.versions.failures(version), indexes.read_record(store.records, version)
     imported = content.kind == "imported"
     return DatasetInfo(
-        version.dataset,
-        version.id,
-        version.created,
-        content.rows,
-        imported,
-        content.columns,
-        failed,
-        index,
-        conflict,
+        version.dataset, version.id, version.created, content.rows, imported, content.columns, failed, index, conflict
     )
 
 
@@ -81,13 +73,9 @@ def info(store: StoreLike, name: str | None = None) -> Info:
     cache = {}
     for kind in KINDS:
         markers = [segment.marker for segment in store.cache(kind).segments()]
-        runtimes = list(
-            {str(marker.runtime): marker.runtime for marker in markers if marker.runtime}.values()
-        )
+        runtimes = list({str(marker.runtime): marker.runtime for marker in markers if marker.runtime}.values())
         cache[str(kind)] = CacheInfo(sum(marker.rows for marker in markers), len(markers), runtimes)
-    datasets = (
-        [_describe(store, store.versions.resolve(name), conflict=False)] if name else list_datasets(store)
-    )
+    datasets = [_describe(store, store.versions.resolve(name), conflict=False)] if name else list_datasets(store)
     declared, saved = store.declared, list(setups.saved(store.records))
     return Info(
         store.address,

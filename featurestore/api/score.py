@@ -1,6 +1,5 @@
 """`score`: how well each method's confidence finds the mistakes, and which images a person should review."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,8 +26,6 @@ from featurestore.store.setups import Calibration
 from featurestore.store.store import StoreLike, as_store
 from featurestore.vectors import Mask, top
 
-log = logging.getLogger(__name__)
-_CONSENSUS_BY_DEFAULT = 30_000
 
 
 @dataclass(frozen=True)
@@ -105,10 +102,7 @@ def score(
     scoring = Scoring(store, name, options, predictions=predictions, where=where, allow_seen=allow_seen)
     calibration = scoring.setup.calibration if threshold is None and share is None else None
 
-    quick = (
-        not scoring.predictions and len(scoring.dataset) * len(scoring.setup.sweep) <= _CONSENSUS_BY_DEFAULT
-    )
-    usual = ["model", *PAPER_METHODS, *(["consensus"] if quick and len(scoring.classes) <= 200 else [])]
+    usual = ["model", *PAPER_METHODS, *(["consensus"] if not asked and scoring.consensus_is_quick() else [])]
     methods = scoring.methods([calibration.method, *asked] if calibration and asked else asked, usual)
     main = calibration.method if calibration else _main_method(methods, asked)
     if main not in methods:
@@ -181,11 +175,7 @@ def _check_threshold_fits(scoring: Scoring, method: str, threshold: float) -> No
 
 
 def _review(
-    scoring: Scoring,
-    verdict: Verdict,
-    calibration: Calibration | None,
-    threshold: float | None,
-    share: float | None,
+    scoring: Scoring, verdict: Verdict, calibration: Calibration | None, threshold: float | None, share: float | None
 ) -> tuple[Mask | None, Review | None]:
     far = np.zeros(len(verdict.rank), bool)
     if calibration:
@@ -196,10 +186,7 @@ def _review(
             raise FeaturestoreError(
                 f"The store lacks the images of {calibration.dataset}, which this threshold rests on. Calibrate again."
             )
-        threshold, far = (
-            calibration.threshold,
-            remoteness(scoring.images, cache.read(keys)) > calibration.radius,
-        )
+        threshold, far = (calibration.threshold, remoteness(scoring.images, cache.read(keys)) > calibration.radius)
     if threshold is not None:
         flagged = far | (verdict.confidence < threshold)
     elif share is not None:
@@ -243,4 +230,5 @@ def _wrong_concepts(scoring: Scoring, methods: dict[str, tuple[str, int]]) -> li
     pairs = scoring.setup.first_concepts(max(sweep))
     first = {pair: at for at, pair in reversed(list(enumerate(pairs)))}  # A repeated concept is listed once.
     wrong, votes = (np.bincount([first[pair] for pair in pairs], count) for count in counts)
-    return [WrongConcept(*pairs[at], int(wrong[at]), int(votes[at])) for at in top(wrong, 10) if wrong[at]]
+    worst = top(wrong.astype(float), 10)
+    return [WrongConcept(*pairs[int(at)], int(wrong[at]), int(votes[at])) for at in worst if wrong[at]]

@@ -84,8 +84,7 @@ class Searcher:
         else:
             found = neighbours.exact_neighbours(query, index, k)
         hits = (
-            Hit(dataset.ids[row].as_py(), score)
-            for score, row in zip(*(f[0].tolist() for f in found), strict=True)
+            Hit(dataset.ids[row].as_py(), score) for score, row in zip(*(f[0].tolist() for f in found), strict=True)
         )
         return Hits(sorted(hits, key=lambda hit: (-hit.score, hit.id)), exact)
 
@@ -113,9 +112,7 @@ def _image_vector(store: Store, image: PathLike) -> Vectors:
         raise FeaturestoreError(f"{image} can't be read: {error}.") from error
     encoder = get_encoder(store)
     identity = encoder.identity
-    pixels = images.fit(
-        images.decode_for(data, identity.preprocessing, identity.precision), identity.preprocessing
-    )
+    pixels = images.fit(images.decode_for(data, identity.preprocessing, identity.precision), identity.preprocessing)
     return checked(encoder.encode_images(pixels[None]), encoder)
 
 

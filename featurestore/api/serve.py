@@ -29,9 +29,7 @@ def serve(
     """Run until interrupted. The token defaults to FEATURESTORE_TOKEN, and `on_ready` is given the address."""
     token = (token or os.environ.get("FEATURESTORE_TOKEN", "")).strip()
     if not token and not is_loopback(host):
-        raise UsageError(
-            f"Serving on {host} opens the store to others. Set a token in FEATURESTORE_TOKEN first."
-        )
+        raise UsageError(f"Serving on {host} opens the store to others. Set a token in FEATURESTORE_TOKEN first.")
     if not all(map(find_spec, ("fastapi", "fastapi_offline", "uvicorn"))):
         raise FeaturestoreError('The service is not installed. Install "featurestore[serve]".')
     jobs("service.server").run(

@@ -48,16 +48,11 @@ def reasons(scoring: Scoring, row: int, k: int) -> Why:
     classes = [ClassShare(scoring.classes[at], float(shares[at])) for at in top(shares, 3) if shares[at]]
     pairs = setup.first_concepts(k)
     votes = [
-        ConceptVote(*pairs[at], float(concepts[at // k, at % k] @ image[0]), float(weight))
+        ConceptVote(*pairs[int(at)], float(concepts[at // k, at % k] @ image[0]), float(weight))
         for at, weight in zip(ranking[0], orca.rank_weights(k, setup.weighting), strict=True)
     ]
     return Why(
-        scoring.dataset.ids_at([row])[0],
-        scoring.labels.at(row),
-        classes[0].name,
-        classes[0].share,
-        classes,
-        votes,
+        scoring.dataset.ids_at([row])[0], scoring.labels.at(row), classes[0].name, classes[0].share, classes, votes
     )
 
 
@@ -89,8 +84,6 @@ def why(
     where: Where = None,
 ) -> Why:
     """What ORCA-R predicts for one image, and the concepts that voted."""
-    scoring = Scoring(
-        as_store(store), name, Options(concepts, prompt, label_map, k, weighting, setup), where=where
-    )
+    scoring = Scoring(as_store(store), name, Options(concepts, prompt, label_map, k, weighting, setup), where=where)
     scoring.dataset = scoring.dataset.take([find_row(scoring.dataset, id)])
     return reasons(scoring, 0, max(scoring.setup.sweep))

@@ -14,16 +14,7 @@ from featurestore import limits
 from featurestore.errors import FeaturestoreError
 from featurestore.files.tables import as_text
 
-_ERRORS = (
-    OSError,
-    ValueError,
-    EOFError,
-    MemoryError,
-    zipfile.BadZipFile,
-    zlib.error,
-    TokenError,
-    RuntimeError,
-)
+_ERRORS = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, TokenError, RuntimeError)
 
 
 def _refusal(file: Path, error: Exception) -> FeaturestoreError:

@@ -42,15 +42,9 @@ def _from_yaml(text: str, path: PathLike) -> Any:
         if isinstance(node, yaml.ScalarNode):
             return None if not node.style and node.value in ("", "~", "null") and level == 1 else node.value
         if isinstance(node, yaml.MappingNode) and not level:
-            limits.check(
-                sum(len(v.value) for _, v in node.value if v.id == "sequence"), limits.TEXTS, path, "texts"
-            )
+            limits.check(sum(len(v.value) for _, v in node.value if v.id == "sequence"), limits.TEXTS, path, "texts")
             return _Pairs((value(name, 2), value(entry, 1)) for name, entry in node.value)
-        return (
-            [value(item, 2) for item in node.value]
-            if isinstance(node, yaml.SequenceNode) and level < 2
-            else {}
-        )
+        return [value(item, 2) for item in node.value] if isinstance(node, yaml.SequenceNode) and level < 2 else {}
 
     root = yaml.compose(text, loader)
     return value(root, 0) if root else None
@@ -63,9 +57,7 @@ def _parse(path: PathLike) -> Any:
             return json.loads(text, object_pairs_hook=_Pairs, parse_int=str, parse_float=str)
         return _from_yaml(text, path)
     except RecursionError:
-        raise FeaturestoreError(
-            f"{path} has more levels of nesting than the limit of {limits.NESTING}."
-        ) from None
+        raise FeaturestoreError(f"{path} has more levels of nesting than the limit of {limits.NESTING}.") from None
     except (ValueError, yaml.YAMLError) as error:
         hint = " Use straight quotes." if "“" in text else ""
         raise FeaturestoreError(f"{path} can't be parsed: {' '.join(str(error).split())}.{hint}") from error
@@ -73,9 +65,7 @@ def _parse(path: PathLike) -> Any:
 
 def _read_lists(source: ListsLike, *, example: str) -> tuple[object, Lists]:
     name: object
-    name, pairs = (
-        ("the mapping", _Pairs(source.items())) if isinstance(source, Mapping) else (source, _parse(source))
-    )
+    name, pairs = ("the mapping", _Pairs(source.items())) if isinstance(source, Mapping) else (source, _parse(source))
     if not isinstance(pairs, _Pairs):
         raise FeaturestoreError(f"{name} must be a mapping, such as {example}.")
     lists: Lists = {}
@@ -85,23 +75,20 @@ def _read_lists(source: ListsLike, *, example: str) -> tuple[object, Lists]:
         plain = isinstance(entries, list | tuple) and not isinstance(entries, _Pairs)
         if not isinstance(key, str | int) or not plain or not all(isinstance(e, str | int) for e in entries):
             raise FeaturestoreError(
-                f"In {name}, {str(key)[:80]!r} must have a list of texts, as in {example}. Quote a text that has a colon."
+                f"In {name}, {str(key)[:80]!r} must have a list of texts, as in {example}. "
+                "Quote a text that has a colon."
             )
         if not (key := clean_text(str(key), name)):
             raise FeaturestoreError(f"{name} has an entry with an empty name.")
         if folded(key) in seen:
-            raise FeaturestoreError(
-                f"{name} names {key!r} twice (also as {seen[folded(key)]!r}). Merge the two."
-            )
+            raise FeaturestoreError(f"{name} names {key!r} twice (also as {seen[folded(key)]!r}). Merge the two.")
         seen[folded(key)] = key
         lists[key] = [text for entry in entries if (text := clean_text(str(entry), name))]
     return name, lists
 
 
 def read_concepts(source: ListsLike) -> Lists:
-    name, concepts = _read_lists(
-        source, example='{"cat": ["whiskers", "pointed ears"], "dog": ["a wet nose"]}'
-    )
+    name, concepts = _read_lists(source, example='{"cat": ["whiskers", "pointed ears"], "dog": ["a wet nose"]}')
     limits.check(sum(map(len, concepts.values())) + len(concepts), limits.TEXTS, name, "texts")
     if len(concepts) < 2:
         raise FeaturestoreError(f"{name} has {len(concepts)} classes. Classifying needs at least two.")

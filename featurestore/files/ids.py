@@ -92,8 +92,7 @@ def _locate_loosely(
             ending = _stem(_path(id)).rpartition("/")[2]
             fits = [ids[r].as_py() for r, path in enumerate(spellings.paths) if _stem(path).endswith(ending)]
             table.fail(
-                at,
-                f"id {id!r} fits several images, such as {(fits or [ids[0].as_py()])[0]!r}. Write it in full.",
+                at, f"id {id!r} fits several images, such as {(fits or [ids[0].as_py()])[0]!r}. Write it in full."
             )
         if row < 0 or (folders and row in exact):
             continue  # Beside "1.jpg" itself, "other/1.jpg" is an image that the dataset lacks.
@@ -115,11 +114,7 @@ def note_overlap(table: Table, rows: Indices, images: int) -> None:
     covered, unknown = np.count_nonzero(rows >= 0), np.count_nonzero(rows < 0)
     if covered < images or unknown:
         log.warning(
-            "%s covers %d of %d images, and has %d rows for unknown ones.",
-            table.name,
-            covered,
-            images,
-            unknown,
+            "%s covers %d of %d images, and has %d rows for unknown ones.", table.name, covered, images, unknown
         )
 
 

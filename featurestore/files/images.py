@@ -17,21 +17,7 @@ from featurestore.errors import FeaturestoreError
 
 THUMBNAIL_SIDE = 160
 # Named, because Pillow's EPS reader would hand an untrusted file to Ghostscript.
-_FORMATS = (
-    "JPEG",
-    "PNG",
-    "WEBP",
-    "TIFF",
-    "GIF",
-    "BMP",
-    "AVIF",
-    "HEIF",
-    "JPEG2000",
-    "PPM",
-    "ICO",
-    "QOI",
-    "TGA",
-)
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO", "QOI", "TGA")
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 _LONGEST_WHOLE_RESIZE = 16
 _DRAFT_MARGIN = 6  # At 3 times the model's size, smooth photos miss the tolerance of `fast`.
@@ -64,9 +50,7 @@ def decode(data: bytes, *, needed: int | None = None) -> Image.Image:
         if needed:
             image.draft(None, (needed, needed))
         image.load()
-        with suppress(
-            SyntaxError, ValueError, TypeError, OSError
-        ):  # Viewers show a photo whose EXIF is broken.
+        with suppress(SyntaxError, ValueError, TypeError, OSError):  # Viewers show a photo whose EXIF is broken.
             ImageOps.exif_transpose(image, in_place=True)
         return _as_seen(image)
     except Image.DecompressionBombError:
@@ -92,8 +76,7 @@ def _as_seen(image: Image.Image) -> Image.Image:
             source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
             if "srgb" not in ImageCms.getProfileDescription(source).lower():
                 image = (
-                    ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB")
-                    or image
+                    ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
                 )
     if image.mode != "RGB":
         image = image.convert("RGB")
@@ -153,9 +136,7 @@ def decode_for(data: bytes, preprocessing: Preprocessing, precision: str) -> Ima
 def thumbnail(image: Image.Image) -> bytes:
     """A small JPEG with none of the original's metadata."""
     scale = min(1.0, THUMBNAIL_SIDE / max(image.size))
-    small = image.resize(
-        (max(1, round(image.width * scale)), max(1, round(image.height * scale))), reducing_gap=2
-    )
+    small = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), reducing_gap=2)
     small.info = {}
     small.save(jpeg := io.BytesIO(), "JPEG", quality=80)
     return jpeg.getvalue()

@@ -24,9 +24,7 @@ def check_output(path: PathLike | None, suffixes: Collection[str], *inputs: obje
         raise UsageError(f"{path} must end in {' or '.join(suffixes)}.")
     for given in inputs:
         if isinstance(given, str | os.PathLike) and Path(given).expanduser().resolve() == file.resolve():
-            raise FeaturestoreError(
-                f"{path} is also an input, and would be overwritten. Choose another name."
-            )
+            raise FeaturestoreError(f"{path} is also an input, and would be overwritten. Choose another name.")
 
 
 def write_table(path: PathLike, table: pa.Table) -> None:
@@ -39,9 +37,7 @@ def write_table(path: PathLike, table: pa.Table) -> None:
             pyarrow.parquet.write_table(table, draft)
             return
         inert = [
-            pc.replace_substring_regex(column, f"^({FORMULA})", r"'\1")
-            if column.type == pa.string()
-            else column
+            pc.replace_substring_regex(column, f"^({FORMULA})", r"'\1") if column.type == pa.string() else column
             for column in table.columns
         ]
         delimiter = "\t" if file.suffix.lower() == ".tsv" else ","

@@ -84,18 +84,14 @@ def _from_arrays(name: str, arrays: dict[str, np.ndarray]) -> Predictions:
     if (label := arrays.get("label", arrays.get("labels"))) is not None:
         numbered = label.dtype.kind in "iu" and arrays["classes"].dtype.kind not in "iu"
         if label.shape != shape[:1] or (numbered and not (0 <= label.min() <= label.max() < shape[1])):
-            raise FeaturestoreError(
-                f"label in {name} needs one class name, or one place in classes, for each id."
-            )
+            raise FeaturestoreError(f"label in {name} needs one class name, or one place in classes, for each id.")
         columns["label"] = classes.take(label) if numbered else text_column(label, f"label in {name}")
     table = Table(name, pa.table(columns), np.arange(shape[0]))
     if not (finite := np.isfinite(values).all(axis=1)).all():
         table.fail(int(finite.argmin()), f"its {kind} are not all finite. Fix or delete the row.")
-    if kind == "probabilities":
-        if (odd := (values.min(axis=1) < 0) | (np.abs(values.sum(axis=1, dtype=float) - 1) > 0.05)).any():
-            table.fail(
-                int(odd.argmax()), "its probabilities don't sum to 1. If they are logits, name the array so."
-            )
+    odd = (values.min(axis=1) < 0) | (np.abs(values.sum(axis=1, dtype=float) - 1) > 0.05)
+    if kind == "probabilities" and odd.any():
+        table.fail(int(odd.argmax()), "its probabilities don't sum to 1. If they are logits, name the array so.")
     pieces = (values[at : at + 4096].astype(float) for at in range(0, len(values), 4096))
     scored = [softmax_scores(p if kind == "logits" else np.log(np.maximum(p, 1e-300))) for p in pieces]
     return Predictions(
@@ -114,6 +110,4 @@ def read_relevance(source: TableLike) -> tuple[Table, pa.Array]:
     if "sentence" not in table:
         raise FeaturestoreError(f"{table.name} has no column sentence. It needs the columns id and sentence.")
     coded = table.texts("sentence", required=True).dictionary_encode()
-    return table, pa.array([clean_text(text, table.name) for text in coded.dictionary.to_pylist()]).take(
-        coded.indices
-    )
+    return table, pa.array([clean_text(text, table.name) for text in coded.dictionary.to_pylist()]).take(coded.indices)

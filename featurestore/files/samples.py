@@ -26,14 +26,8 @@ CLASSES = {
         "coins.png",
         ["round metal discs", "an embossed head", "ancient money", "worn silver", "rows on a dark cloth"],
     ),
-    "motorcycle": (
-        "motorcycle_left.png",
-        ["a red fuel tank", "spoked wheels", "an engine", "handlebars", "a garage"],
-    ),
-    "rocket": (
-        "rocket.jpg",
-        ["a launch pad", "a tall white body", "steel towers", "floodlights", "an evening sky"],
-    ),
+    "motorcycle": ("motorcycle_left.png", ["a red fuel tank", "spoked wheels", "an engine", "handlebars", "a garage"]),
+    "rocket": ("rocket.jpg", ["a launch pad", "a tall white body", "steel towers", "floodlights", "an evening sky"]),
 }
 
 
@@ -57,9 +51,7 @@ _SCHEDULE = ("clean", "blurred", "clean", "pixelated", "dark", "clean", "noisy",
 def write_samples(folder: Path) -> None:
     """A subfolder for each class. The same files come out each time."""
     if not (package := find_spec("skimage")) or not package.origin:
-        raise FeaturestoreError(
-            'The demo needs its sample photos and an encoder. Install "featurestore[extract]".'
-        )
+        raise FeaturestoreError('The demo needs its sample photos and an encoder. Install "featurestore[extract]".')
     rng = np.random.default_rng(0)
     for name, (file, _) in CLASSES.items():
         with Image.open(Path(package.origin).parent / "data" / file) as opened:

@@ -16,14 +16,7 @@ import pyarrow.parquet as pq
 
 from featurestore import limits
 from featurestore.errors import FeaturestoreError
-from featurestore.files.sources import (
-    SourceFile,
-    is_hidden,
-    is_image,
-    open_stream,
-    printable,
-    read_image_bytes,
-)
+from featurestore.files.sources import SourceFile, is_hidden, is_image, open_stream, printable, read_image_bytes
 from featurestore.files.tables import heading
 
 _SIDECARS = {"cls": "label", "txt": "caption", "json": None}
@@ -93,9 +86,7 @@ def _in_tar(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
                 if member.size > limits.IMAGE_BYTES:
                     images.append((name, f"it has more bytes than the limit of {limits.IMAGE_BYTES:,}"))
                 else:
-                    images.append(
-                        (name, content.read() if content else "a link in an archive isn't followed")
-                    )
+                    images.append((name, content.read() if content else "a link in an archive isn't followed"))
             elif content and suffix in _SIDECARS and member.size <= limits.CELL_CHARACTERS:
                 with suppress(ValueError, AttributeError, RecursionError):
                     text = content.read().decode("utf-8-sig").strip()
@@ -133,7 +124,7 @@ def _in_parquet(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
     with ExitStack() as stack:
         if file.location.startswith("s3://"):  # Parquet is read from its end.
             shutil.copyfileobj(stream, copy := stack.enter_context(tempfile.TemporaryFile()))
-            stream = copy  # type: ignore[assignment]
+            stream = copy
         parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         if not (column := _image_column(parquet.schema_arrow)):
             return

@@ -21,58 +21,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# The second line holds forms that can't be decoded. They count as images, so that they are listed as failed.
-IMAGE_SUFFIXES = frozenset(
-    [
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "mpo",
-        "png",
-        "apng",
-        "webp",
-        "tif",
-        "tiff",
-        "gif",
-        "bmp",
-        "avif",
-        "heic",
-        "heif",
-        "hif",
-        "jp2",
-        "j2k",
-        "ppm",
-        "pgm",
-        "pbm",
-        "pnm",
-        "ico",
-        "qoi",
-        "tga",
-        "svg",
-        "eps",
-        "psd",
-        "jxl",
-        "exr",
-        "hdr",
-        "dcm",
-        "dng",
-        "raw",
-        "cr2",
-        "cr3",
-        "nef",
-        "arw",
-        "orf",
-        "raf",
-        "rw2",
-    ]
-)
+_DECODED = "jpg jpeg jpe jfif mpo png apng webp tif tiff gif bmp avif heic heif hif jp2 j2k ppm pgm pbm pnm ico qoi tga"
+_LISTED_AS_FAILED = "svg eps psd jxl exr hdr dcm dng raw cr2 cr3 nef arw orf raf rw2"
+IMAGE_SUFFIXES = frozenset(_DECODED.split() + _LISTED_AS_FAILED.split())
 _SHARDS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".parquet")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".txt")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-_SIGNATURE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(avif|hei|mif1)", re.DOTALL
-)
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(avif|hei|mif1)", re.DOTALL)
 PATH_HEADINGS = ("path", "file", "filename", "file_name", "filepath", "image_path", "id")
 _SETTLE_NS = 2_000_000_000
 
@@ -217,9 +172,7 @@ def _from_table(file: Path, patterns: Patterns) -> Source:
     paths = table.texts(next(name for name in PATH_HEADINGS if name in table), required=True)
     ids = table.texts("id", required=True) if "id" in table else paths
     table.check_distinct(ids)
-    others = {
-        name: table.texts(name).to_pylist() for name in table.data.column_names if name not in PATH_HEADINGS
-    }
+    others = {name: table.texts(name).to_pylist() for name in table.data.column_names if name not in PATH_HEADINGS}
     source = Source(str(file.parent), [])
     for row, (id, path) in enumerate(zip(ids.to_pylist(), paths.to_pylist(), strict=True)):
         id = id if "id" in table else id.replace("\\", "/").removeprefix("./")
@@ -261,9 +214,7 @@ def find_images(location: PathLike, patterns: Patterns) -> Source:
     files = sorted(file for file in found if isinstance(file, SourceFile))
     images = [file for file in files if not file.shard and patterns.allow(file.name)]
     shards = [file for file in files if file.shard and not _fits(file.name, patterns.exclude)]
-    if images and any(
-        patterns.allow(file.name) and not file.name.lower().endswith(".parquet") for file in shards
-    ):
+    if images and any(patterns.allow(file.name) and not file.name.lower().endswith(".parquet") for file in shards):
         log.warning("The source has both images and archives. Only the images are embedded.")
     failed = [failure for failure in found if isinstance(failure, Failure) and patterns.allow(failure.id)]
     if not images and not shards and not failed:

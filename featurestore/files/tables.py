@@ -54,15 +54,11 @@ class Table:
         try:
             cells = as_text(self.data[column])
         except pa.ArrowException:
-            raise FeaturestoreError(
-                f"Column {column} of {self.name} holds neither text nor numbers."
-            ) from None
+            raise FeaturestoreError(f"Column {column} of {self.name} holds neither text nor numbers.") from None
         trimmed = pc.utf8_trim_whitespace(cells)
         cells = pc.if_else(pc.equal(trimmed, ""), pa.scalar(None, pa.string()), trimmed if trim else cells)
         if required and cells.null_count:
-            self.fail(
-                pc.index(pc.is_null(cells), True).as_py(), f"{column} is empty. Fill it in or delete the row."
-            )
+            self.fail(pc.index(pc.is_null(cells), True).as_py(), f"{column} is empty. Fill it in or delete the row.")
         return cells
 
     def numbers(self, column: str) -> Floats:
@@ -78,18 +74,14 @@ class Table:
         values = plain.cast(pa.float64()).to_numpy()
         if not (finite := np.isfinite(values)).all():
             row = int(finite.argmin())
-            self.fail(
-                row, f"{column} is {cells[row].as_py()[:40]!r}, not a finite number. Fix or delete the row."
-            )
+            self.fail(row, f"{column} is {cells[row].as_py()[:40]!r}, not a finite number. Fix or delete the row.")
         return np.where(pc.ends_with(cells, "%"), values / 100, values)
 
     def check_distinct(self, ids: pa.Array) -> None:
         first = pc.index_in(ids, ids).to_numpy()
         if len(repeats := np.flatnonzero(first != np.arange(len(ids)))):
             row = repeats[0]
-            self.fail(
-                row, f"id {ids[row]} is repeated from row {self.places[first[row]]}. Keep one of the two."
-            )
+            self.fail(row, f"id {ids[row]} is repeated from row {self.places[first[row]]}. Keep one of the two.")
 
 
 def as_text(cells: pa.ChunkedArray | pa.Array) -> pa.Array:
@@ -159,9 +151,7 @@ def _from_arrow(name: str, data: pa.Table, keys: Collection[str], places: Indice
     return Table(name, data, np.arange(1, len(data) + 1) if places is None else places)
 
 
-def _from_rows(
-    name: str, rows: Iterator[tuple[int, Sequence[str]]], keys: Collection[str], *, ragged: bool
-) -> Table:
+def _from_rows(name: str, rows: Iterator[tuple[int, Sequence[str]]], keys: Collection[str], *, ragged: bool) -> Table:
     """`rows` begins with the header. Only in a `ragged` source does a short row just mean empty cells."""
     _, header = next(rows)
     header = list(header)
@@ -210,9 +200,7 @@ def _from_delimited(name: str, text: str, keys: Collection[str]) -> Table:
     _no_header(name, keys, re.split("[\t;,|]", next(filter(None, first), "")))
 
 
-def _delimited_rows(
-    name: str, lines: Iterable[str], delimiter: str, skipped: int
-) -> Iterator[tuple[int, list[str]]]:
+def _delimited_rows(name: str, lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     place = skipped + 1
     try:
@@ -220,9 +208,7 @@ def _delimited_rows(
             yield place, row
             place = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise FeaturestoreError(
-            f"{name}, row {place}: {error}. Look for a stray or unclosed quote there."
-        ) from error
+        raise FeaturestoreError(f"{name}, row {place}: {error}. Look for a stray or unclosed quote there.") from error
 
 
 def _cell(value: object) -> str:
@@ -252,7 +238,7 @@ def _from_workbook(file: Path, keys: Collection[str]) -> Table:
                 raise FeaturestoreError(f"{file} has a table on several sheets ({listing(found)}). Keep one.")
             if not found:
                 _no_header(str(file), keys, seen)
-            return _from_rows(str(file), *found.values(), keys, ragged=True)
+            return _from_rows(str(file), found.popitem()[1], keys, ragged=True)
     except FeaturestoreError:
         raise
     except Exception as error:  # openpyxl passes on the errors of its zip and XML readers.
@@ -267,10 +253,7 @@ def _from_json_lines(name: str, text: str, keys: Collection[str]) -> Table:
             continue
         try:
             record = json.loads(line)
-            cells = {
-                heading(key).encode().decode(): _cell(value).encode().decode()
-                for key, value in record.items()
-            }
+            cells = {heading(key).encode().decode(): _cell(value).encode().decode() for key, value in record.items()}
         except (ValueError, AttributeError, RecursionError):
             raise FeaturestoreError(
                 f'{name}, row {place}: it is not a JSON object. Write one a line, as {{"id": "a.jpg", …}}.'

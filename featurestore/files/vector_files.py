@@ -36,9 +36,7 @@ class VectorFile:
 
 def _assemble(file: Path, arrays: Mapping[str, Any]) -> VectorFile:
     if not (name := next((name for name in _VECTORS if name in arrays), None)):
-        raise FeaturestoreError(
-            f"{file} has nothing called vectors, only {listing(arrays) or 'nothing'}. Rename it."
-        )
+        raise FeaturestoreError(f"{file} has nothing called vectors, only {listing(arrays) or 'nothing'}. Rename it.")
     vectors = arrays[name]
     if vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or not vectors.size:
         raise FeaturestoreError(
@@ -64,9 +62,7 @@ def _assemble(file: Path, arrays: Mapping[str, Any]) -> VectorFile:
 
 def _flat_columns(table: pa.Table) -> dict[str, pa.Array]:
     plain = (pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary)
-    return {
-        heading(f.name): as_text(table[f.name]) for f in table.schema if not any(odd(f.type) for odd in plain)
-    }
+    return {heading(f.name): as_text(table[f.name]) for f in table.schema if not any(odd(f.type) for odd in plain)}
 
 
 def _from_parquet(file: Path) -> VectorFile:
@@ -79,12 +75,8 @@ def _from_parquet(file: Path) -> VectorFile:
                 raise FeaturestoreError(
                     f"{file}, row {uneven.argmax() + 1}: its vector's width differs from the first's."
                 )
-            arrays[heading(field.name)] = (
-                pc.list_flatten(table[field.name]).to_numpy().reshape(len(table), -1)
-            )
-    return _assemble(
-        file, {n: a for n, a in arrays.items() if n not in _VECTORS or isinstance(a, np.ndarray)}
-    )
+            arrays[heading(field.name)] = pc.list_flatten(table[field.name]).to_numpy().reshape(len(table), -1)
+    return _assemble(file, {n: a for n, a in arrays.items() if n not in _VECTORS or isinstance(a, np.ndarray)})
 
 
 def _from_hdf5(file: Path) -> VectorFile:
@@ -97,9 +89,7 @@ def _from_hdf5(file: Path) -> VectorFile:
             datasets = plain_datasets(opened, file)
             if "format/store.json" in datasets:
                 raise FeaturestoreError(f"{file} is a store. Copy from it with `featurestore sync`.")
-            limits.check(
-                sum(d.nbytes for d in datasets.values()), limits.ARRAY_BYTES, file, "bytes once unpacked"
-            )
+            limits.check(sum(d.nbytes for d in datasets.values()), limits.ARRAY_BYTES, file, "bytes once unpacked")
             return _assemble(file, {heading(name): np.asarray(d[()]) for name, d in datasets.items()})
     except HDF5_ERRORS as error:
         raise FeaturestoreError(f"{file} can't be read as HDF5: {error}") from error
@@ -112,9 +102,7 @@ def _from_zarr(folder: Path) -> VectorFile:
         raise FeaturestoreError(f"{folder} is a store. Copy from it with `featurestore sync`.")
     try:
         arrays = dict(zarr.open_group(folder, mode="r", zarr_format=3).arrays())
-        limits.check(
-            sum(a.nbytes for a in arrays.values()), limits.ARRAY_BYTES, folder, "bytes once unpacked"
-        )
+        limits.check(sum(a.nbytes for a in arrays.values()), limits.ARRAY_BYTES, folder, "bytes once unpacked")
         values = {heading(name): np.asarray(array[...]) for name, array in arrays.items()}
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise FeaturestoreError(f"{folder} can't be read as a Zarr v3 group: {error}") from error
@@ -158,9 +146,7 @@ def read_vectors(path: PathLike) -> VectorFile:
             return _from_hdf5(file)
         case ".parquet":
             return _from_parquet(file)
-    raise FeaturestoreError(
-        f"{path} must be an .npz, .npy, .h5, .zarr or .parquet file, or a clip-retrieval folder."
-    )
+    raise FeaturestoreError(f"{path} must be an .npz, .npy, .h5, .zarr or .parquet file, or a clip-retrieval folder.")
 
 
 def _check_replaceable(file: Path) -> None:
@@ -187,8 +173,7 @@ def write_vectors(path: PathLike, vectors: Vectors, table: pa.Table) -> None:
             _to_parquet(draft, vectors, table)
             return
         names = [
-            "ids" if n == "id" else re.sub(r"^(ids|vectors)$|[/\\]|^\.|^__", r"_\1", n)
-            for n in table.column_names
+            "ids" if n == "id" else re.sub(r"^(ids|vectors)$|[/\\]|^\.|^__", r"_\1", n) for n in table.column_names
         ]
         columns = {n: np.asarray(pc.fill_null(c, "")) for n, c in zip(names, table.columns, strict=True)}
         {".npz": _to_npz, ".zarr": _to_zarr}.get(suffix, _to_hdf5)(draft, vectors, columns)
@@ -198,9 +183,7 @@ def write_vectors(path: PathLike, vectors: Vectors, table: pa.Table) -> None:
 
 def _to_npz(file: Path, vectors: Vectors, columns: dict[str, np.ndarray]) -> None:
     arrays = {name: cells.astype(str) for name, cells in columns.items()} | {"vectors": widen(vectors)}
-    with zipfile.ZipFile(
-        file, "w"
-    ) as archive:  # np.savez would take a column called `file` for its own argument.
+    with zipfile.ZipFile(file, "w") as archive:  # np.savez would take a column called `file` for its own argument.
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
@@ -241,12 +224,8 @@ def _to_parquet(file: Path, vectors: Vectors, table: pa.Table) -> None:
 
     table = table.rename_columns([f"_{name}" if name in _VECTORS else name for name in table.column_names])
     kind = pa.list_(pa.float32(), vectors.shape[1])
-    with pq.ParquetWriter(
-        file, table.schema.insert(1, pa.field("vector", kind)), use_dictionary=False
-    ) as writer:
+    with pq.ParquetWriter(file, table.schema.insert(1, pa.field("vector", kind)), use_dictionary=False) as writer:
         for rows, block in blocks(vectors):
             writer.write_table(
-                table[rows].add_column(
-                    1, "vector", pa.FixedSizeListArray.from_arrays(block.ravel(), type=kind)
-                )
+                table[rows].add_column(1, "vector", pa.FixedSizeListArray.from_arrays(block.ravel(), type=kind))
             )

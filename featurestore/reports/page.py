@@ -13,12 +13,7 @@ from featurestore.store.datasets import Dataset
 
 
 def write_page(
-    path: PathLike,
-    template: str,
-    dataset: Dataset,
-    ids: Collection[str],
-    folder: PathLike | None,
-    **values: object,
+    path: PathLike, template: str, dataset: Dataset, ids: Collection[str], folder: PathLike | None, **values: object
 ) -> None:
     """`ids` are the images that the page shows."""
     environment = jinja2.Environment(
@@ -32,9 +27,6 @@ def write_page(
     environment.filters |= {"metric": shown_metric, "count": "{:,}".format}
     environment.globals["pictures"] = pictures
     page = environment.get_template(template).render(
-        version=dataset.version,
-        model=dataset.store.declared.model,
-        unpictured=len(set(ids)) - len(pictures),
-        **values,
+        version=dataset.version, model=dataset.store.declared.model, unpictured=len(set(ids)) - len(pictures), **values
     )
     atomic.write_bytes(Path(path).expanduser(), page.encode())

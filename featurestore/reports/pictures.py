@@ -20,11 +20,7 @@ from featurestore.store.keys import key_of
 
 def _candidates(place: str, ids: Collection[str], *, named_by_user: bool) -> list[SourceFile]:
     """A place that only the store names is never listed, and never fetched from if it isn't on this machine."""
-    if (
-        not named_by_user
-        and (not PurePosixPath(place).is_absolute() or place.startswith("//"))
-        and place[1:3] != ":\\"
-    ):
+    if not named_by_user and (not PurePosixPath(place).is_absolute() or place.startswith("//")) and place[1:3] != ":\\":
         return []
     files = {}
     for id in ids:
@@ -60,9 +56,7 @@ def find_pictures(dataset: Dataset, ids: Collection[str], folder: PathLike | Non
     rows = dataset.table.filter(pc.is_in(dataset.ids, pa.array(list(ids), pa.string())))
     keys = dict(zip(rows["id"].to_pylist(), rows["key"].to_pylist(), strict=True))
     records, name, found = dataset.store.records, dataset.version.dataset, dict[bytes, bytes]()
-    given = (
-        [] if folder is None else [str(folder) if str(folder).startswith("s3://") else str(existing(folder))]
-    )
+    given = [] if folder is None else [str(folder) if str(folder).startswith("s3://") else str(existing(folder))]
     for place in [*given, *pictures.sources(records, name)]:
         missing = [id for id, key in keys.items() if key not in found]
         wanted = {keys[id] for id in missing}

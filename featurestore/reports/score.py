@@ -35,12 +35,7 @@ def _histogram(name: str, verdict: Verdict) -> dict[str, Any]:
     counts = {kind: np.histogram(verdict.confidence[rows], edges)[0] for kind, rows in sets.items()}
     peak = 2 * -(-max(int(bins.max()) for bins in counts.values()) // 2)
     ticks = [f"{value:.4g}" for value in edges[:: _BINS // 2]]
-    return {
-        "name": name,
-        "ticks": ticks,
-        "peak": peak,
-        "bars": {kind: bins / peak for kind, bins in counts.items()},
-    }
+    return {"name": name, "ticks": ticks, "peak": peak, "bars": {kind: bins / peak for kind, bins in counts.items()}}
 
 
 def _card(scoring: Scoring, verdict: Verdict, row: int, k: int) -> dict[str, Any]:
@@ -54,30 +49,21 @@ def _card(scoring: Scoring, verdict: Verdict, row: int, k: int) -> dict[str, Any
 
 
 def write_score_report(
-    path: PathLike,
-    scores: "Scores",
-    scoring: Scoring,
-    verdicts: dict[str, Verdict],
-    k: int,
-    *,
-    images: PathLike | None,
+    path: PathLike, scores: "Scores", scoring: Scoring, verdicts: dict[str, Verdict], k: int, *, images: PathLike | None
 ) -> None:
     main = verdicts[scores.method]
     telling = [
-        name
-        for name in verdicts
-        if name.partition("@")[0] in ("model", "consensus", "zeroshot-msp", "descclip-msp")
+        name for name in verdicts if name.partition("@")[0] in ("model", "consensus", "zeroshot-msp", "descclip-msp")
     ]
-    shown = list(dict.fromkeys([scores.method, *telling, *verdicts]))[:_CURVES]
+    shown = list(dict.fromkeys([scores.method, *telling, *reversed(verdicts)]))[:_CURVES]
     curves = {
-        n: Ranking(v.rank[v.known], v.correct[v.known] == 1).curve()
-        for n in shown
-        if (v := verdicts[n]).known.any()
+        n: Ranking(v.rank[v.known], v.correct[v.known] == 1).curve() for n in shown if (v := verdicts[n]).known.any()
     }
-    if len(wrong := np.flatnonzero(main.correct == 0)):
-        rows = wrong[top(main.rank[wrong], _CARDS)]
-    else:
-        rows = top(-main.rank, _CARDS)
+    risks = {name: curve.risk_coverage() for name, curve in curves.items()}
+    peak = max([0, *(risk.max() for _, risk in risks.values())])
+    ceiling = next(level for level in (0.04, 0.1, 0.2, 0.4, 0.6, 0.8, 1) if level >= peak)
+    wrong = np.flatnonzero(main.correct == 0)
+    rows = wrong[top(main.rank[wrong], _CARDS)] if len(wrong) else top(-main.rank, _CARDS)
     cards = [_card(scoring, main, row, k) for row in rows.tolist()]
     write_page(
         path,
@@ -86,12 +72,9 @@ def write_score_report(
         [card["id"] for card in cards],
         images,
         scores=scores,
-        roc={
-            name: _points(*curve.roc())
-            for name, curve in curves.items()
-            if curve.right[-1] and curve.wrong[-1]
-        },
-        risk={name: _points(*curve.risk_coverage()) for name, curve in curves.items()},
+        roc={name: _points(*curve.roc()) for name, curve in curves.items() if curve.right[-1] and curve.wrong[-1]},
+        risk={name: _points(coverage, risk / ceiling) for name, (coverage, risk) in risks.items()},
+        risk_ticks=[f"{25 * ceiling * step:g}%" for step in range(5)],
         colours=shown,
         histograms=[_histogram(name, verdicts[name]) for name in shown[:4]],
         cards=cards,

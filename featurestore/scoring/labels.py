@@ -71,9 +71,7 @@ def match_known(labels: Names, classes: Sequence[str], label_map: Lists, where: 
     """Where `classes` are all that the model has, every label and every class that it is mapped to must be one."""
     known, used = {folded(name) for name in classes}, {folded(name) for name in labels.names}
     for label, targets in label_map.items():
-        if folded(label) in used and (
-            unknown := [target for target in targets if folded(target) not in known]
-        ):
+        if folded(label) in used and (unknown := [target for target in targets if folded(target) not in known]):
             raise FeaturestoreError(
                 f"The label map gives {label!r} the class {unknown[0]!r}, which {where} lacks. "
                 f"Did you mean {closest(unknown[0], classes) or classes[0]!r}?"
@@ -116,9 +114,7 @@ def match_predicted(labels: Names, predicted: Names, label_map: Lists, where: st
 def correctness(labels: Names, right: list[list[int]], prediction: Indices, classes: int) -> Floats:
     """1 or 0 for each row, or NaN where it has no label."""
     pairs = [label * classes + at for label, own in enumerate(right) for at in own]
-    return np.where(
-        labels.codes < 0, np.nan, np.isin(labels.codes.astype(np.int64) * classes + prediction, pairs)
-    )
+    return np.where(labels.codes < 0, np.nan, np.isin(labels.codes.astype(np.int64) * classes + prediction, pairs))
 
 
 def disagreements(own: Names, stored: Names, label_map: Lists) -> int:

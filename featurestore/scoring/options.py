@@ -23,19 +23,13 @@ Names = str | Sequence[str] | None
 def listed(names: Names) -> list[str]:
     """Names given one by one, or with commas between them."""
     parts = [names] if isinstance(names, str) else names or []
-    return list(
-        dict.fromkeys(name.strip().lower() for part in parts for name in part.split(",") if name.strip())
-    )
+    return list(dict.fromkeys(name.strip().lower() for part in parts for name in part.split(",") if name.strip()))
 
 
 def _sweep(k: int | str | Sequence[int]) -> tuple[int, ...]:
     words = listed(str(k) if isinstance(k, int | str) else [str(one) for one in k])
-    if not words or not all(
-        len(w) < 9 and w.isdecimal() and 1 <= int(w) <= limits.CONCEPTS_A_CLASS for w in words
-    ):
-        raise UsageError(
-            f"-k takes numbers from 1 to {limits.CONCEPTS_A_CLASS}, such as 10 or 5,10, not {k}."
-        )
+    if not words or not all(len(w) < 9 and w.isdecimal() and 1 <= int(w) <= limits.CONCEPTS_A_CLASS for w in words):
+        raise UsageError(f"-k takes numbers from 1 to {limits.CONCEPTS_A_CLASS}, such as 10 or 5,10, not {k}.")
     return tuple(dict.fromkeys(map(int, words)))
 
 
@@ -75,8 +69,7 @@ class Options:
         base = setups.load(store.records, name) if name else Setup()
         setup = Setup(
             concepts=base.concepts if self.concepts is None else read_concepts(self.concepts),
-            prompts=tuple(setups.check_prompt(clean_text(p, "--prompt")) for p in self.prompts)
-            or base.prompts,
+            prompts=tuple(setups.check_prompt(clean_text(p, "--prompt")) for p in self.prompts) or base.prompts,
             label_map=base.label_map if self.label_map is None else read_label_map(self.label_map),
             k=base.k if self.k is None else _sweep(self.k),
             weighting=self.weighting or base.weighting,
@@ -96,12 +89,7 @@ class Options:
 def differing(setup: Setup, other: Setup) -> str:
     """The settings that would give other confidences."""
     ours, theirs = (
-        {
-            "concepts": msgspec.json.encode(s.concepts),
-            "prompt": s.prompts,
-            "k": s.sweep,
-            "weighting": s.weighting,
-        }
+        {"concepts": msgspec.json.encode(s.concepts), "prompt": s.prompts, "k": s.sweep, "weighting": s.weighting}
         for s in (setup, other)
     )
     return ", ".join(name for name in ours if ours[name] != theirs[name])

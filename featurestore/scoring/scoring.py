@@ -23,7 +23,7 @@ from featurestore.scoring.options import Options
 from featurestore.sentences import ENSEMBLE_PROMPTS
 from featurestore.store import selections
 from featurestore.store.datasets import Dataset, Where, load
-from featurestore.store.keys import first_places
+from featurestore.store.keys import first_places, text_keys
 from featurestore.store.setups import Setup
 from featurestore.store.store import Store
 from featurestore.vectors import Floats, Indices, Mask, Vectors
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 BASELINES = tuple(f"{name}-{kind}" for name in ("zeroshot", "ensemble", "descclip") for kind in CONFIDENCES)
 PAPER_METHODS = (*BASELINES, "orca-b", "orca-r")
 METHODS = ("model", *PAPER_METHODS, "consensus")
+_QUICK_ROWS, _QUICK_CLASSES = 30_000, 200
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,7 @@ class Scoring:
         if len(self.dataset) < len(self.whole):
             table_row = table_row[np.asarray(pc.is_in(self.whole.ids, self.dataset.ids.combine_chunks()))]
         if not len(covered := np.flatnonzero(table_row >= 0)):
-            raise FeaturestoreError(
-                f"{predictions.table.name} covers none of the images that --where selects."
-            )
+            raise FeaturestoreError(f"{predictions.table.name} covers none of the images that --where selects.")
         self.unknown_rows, self.uncovered = int((places < 0).sum()), len(self.dataset) - len(covered)
         self.predictions, self._table_rows = predictions, table_row[covered]
         self.dataset = self.dataset.take(covered)
@@ -109,11 +108,7 @@ class Scoring:
     @cached_property
     def _stored_labels(self) -> pa.Array:
         table = self.dataset.table
-        return (
-            table["label"].combine_chunks()
-            if "label" in table.column_names
-            else pa.nulls(len(table), pa.string())
-        )
+        return table["label"].combine_chunks() if "label" in table.column_names else pa.nulls(len(table), pa.string())
 
     @cached_property
     def labels(self) -> Names:
@@ -128,9 +123,7 @@ class Scoring:
             return 0
         if count := labelling.disagreements(self.labels, Names.of(self._stored_labels), self.setup.label_map):
             log.warning(
-                "%d labels in %s disagree with the dataset's, and are used.",
-                count,
-                self.predictions.table.name,
+                "%d labels in %s disagree with the dataset's, and are used.", count, self.predictions.table.name
             )
         return count
 
@@ -205,9 +198,7 @@ class Scoring:
         own = ("model", "consensus") if self.predictions else ()
         if classifiers := [(name.partition("-")[0], k) for name, k in methods if name not in own]:
             _ = self.right_classes
-            self.text_vectors(
-                [text for pair in dict.fromkeys(classifiers) for text in class_texts(self.setup, *pair)]
-            )
+            self.text_vectors([text for pair in dict.fromkeys(classifiers) for text in class_texts(self.setup, *pair)])
 
     def texts(self, classifier: str, k: int) -> Vectors:
         """Of shape (classes, texts a class, width)."""
@@ -229,13 +220,9 @@ class Scoring:
                 verdict = self._own_with_consensus()
             else:
                 scored = self._scored(method, k)
-                correct = labelling.correctness(
-                    self.labels, self.right_classes, scored.prediction, len(self.classes)
-                )
+                correct = labelling.correctness(self.labels, self.right_classes, scored.prediction, len(self.classes))
                 correct[self.seen] = np.nan
-                verdict = Verdict(
-                    Names(self.classes, scored.prediction), scored.confidence, scored.rank, correct
-                )
+                verdict = Verdict(Names(self.classes, scored.prediction), scored.confidence, scored.rank, correct)
             self._verdicts[method, k] = verdict
         return self._verdicts[method, k]
 
@@ -251,9 +238,7 @@ class Scoring:
         classifier, _, kind = method.partition("-")
         if (classifier, k) not in self._baselines:
             texts = self.texts(classifier, k)
-            self._baselines[classifier, k] = text_classifier(
-                self.images, texts, scale=logit_scale(self.store)
-            )
+            self._baselines[classifier, k] = text_classifier(self.images, texts, scale=logit_scale(self.store))
         return self._baselines[classifier, k][kind]
 
     @cached_property
@@ -274,28 +259,35 @@ class Scoring:
             correct = labelling.correctness(self.labels, right, predicted.codes, len(predicted.names))
         return Verdict(predicted, given.confidence[rows], given.rank[rows], correct)
 
+    def _predicted_texts(self) -> list[str]:
+        """Class numbers have no text."""
+        names = self._own.predicted.names if self._own.predicted else []
+        return [] if any(map(labelling.is_number, names)) else predicted_texts(self.setup, names)
+
+    def consensus_is_quick(self) -> bool:
+        """Whether it would take no more than a few seconds, and so load no model of its own."""
+        if not self.predictions:
+            return len(self.dataset) * len(self.setup.sweep) <= _QUICK_ROWS and len(self.classes) <= _QUICK_CLASSES
+        if not self._own.predicted or len(self.dataset) > _QUICK_ROWS:
+            return False
+        return not self.store.cache("texts").lacks(text_keys(self._predicted_texts())).any()
+
     def _own_with_consensus(self) -> Verdict:
         from featurestore.analyzers.consensus import consensus_for_model
 
         if not (predicted := self._own.predicted):
             raise UsageError("The method consensus needs a column prediction in the predictions table.")
         texts = None
-        if not any(map(labelling.is_number, predicted.names)):
+        if wanted := self._predicted_texts():
             named = self.predictions.table.name if self.predictions else ""
             command = self.options.embed_text_arguments(self.store, "--predictions", named)
-            texts = text_vectors(
-                self.store, predicted_texts(self.setup, predicted.names), command=command
-            ).vectors
+            texts = text_vectors(self.store, wanted, command=command).vectors
         scored = consensus_for_model(self.images, predicted.codes, self._own.rank, texts)
         return Verdict(predicted, scored.confidence, scored.rank, self._own.correct)
 
     def performance(self, verdict: Verdict) -> Floats:
         """A table's own performance, or else whether the prediction is right. NaN where neither is known."""
-        if (
-            self.predictions
-            and self.predictions.performance is not None
-            and verdict.correct is self._own.correct
-        ):
+        if self.predictions and self.predictions.performance is not None and verdict.correct is self._own.correct:
             return self.predictions.performance[self._table_rows]
         return verdict.correct
 

@@ -20,9 +20,7 @@ class LackingError(FeaturestoreError):
     """The cache has no vector for the keys at these places."""
 
     def __init__(self, places: Indices) -> None:
-        super().__init__(
-            f"The store lacks {len(places):,} of the vectors asked for. Run `featurestore verify STORE`."
-        )
+        super().__init__(f"The store lacks {len(places):,} of the vectors asked for. Run `featurestore verify STORE`.")
         self.places = places
 
 

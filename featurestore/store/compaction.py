@@ -64,9 +64,7 @@ class Pruned:
 
 def _kept_versions(store: Store, grace: timedelta) -> list[Version]:
     since = datetime.now(UTC) - grace
-    return [
-        v for name in store.versions.names() for v in store.versions.history(name).live(removed_after=since)
-    ]
+    return [v for name in store.versions.names() for v in store.versions.history(name).live(removed_after=since)]
 
 
 def needed_keys(store: Store, versions: list[Version], kind: Kind) -> Keys:
@@ -74,9 +72,7 @@ def needed_keys(store: Store, versions: list[Version], kind: Kind) -> Keys:
     return join(store.records.each(lambda at: keys_of(read_part(store.records, parts[at], at[1])), parts))
 
 
-def _prune_vectors(
-    store: Store, kind: Kind, versions: list[Version], grace: timedelta, *, dry_run: bool
-) -> int:
+def _prune_vectors(store: Store, kind: Kind, versions: list[Version], grace: timedelta, *, dry_run: bool) -> int:
     cache, needed = store.cache(kind), KeyIndex(needed_keys(store, versions, kind))
     markers, before = store.objects.list(f"markers/{kind}/"), time.time() - grace.total_seconds()
     known, pruned = {version.path for version in versions}, 0

@@ -53,9 +53,7 @@ class Dataset:
         known = ["id", *self.version.content.columns]
         matches = [other for other in known if other.casefold() == name.strip().casefold()]
         if not matches:
-            raise FeaturestoreError(
-                f"Dataset {self.version.dataset} has no column {name}. {suggestion(name, known)}"
-            )
+            raise FeaturestoreError(f"Dataset {self.version.dataset} has no column {name}. {suggestion(name, known)}")
         return self.table[matches[0]]
 
     def where(self, where: Where) -> "Dataset":
@@ -68,9 +66,7 @@ class Dataset:
                     raise FeaturestoreError(
                         f"No row of {self.version.dataset} has {name}={value}. {suggestion(value, known.to_pylist())}"
                     )
-            dataset = replace(
-                self, table=dataset.table.filter(pc.is_in(dataset.column(name), pa.array(values)))
-            )
+            dataset = replace(self, table=dataset.table.filter(pc.is_in(dataset.column(name), pa.array(values))))
         if not len(dataset):
             raise FeaturestoreError(f"No row of {self.version.dataset} is left to analyse. Loosen --where.")
         return dataset

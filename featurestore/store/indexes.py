@@ -37,9 +37,7 @@ def read_record(records: Records, version: Version) -> IndexRecord | None:
         return None
 
 
-def read_lists(
-    records: Records, version: Version, record: IndexRecord, width: int
-) -> tuple[Vectors, Indices]:
+def read_lists(records: Records, version: Version, record: IndexRecord, width: int) -> tuple[Vectors, Indices]:
     path = f"{_folder(version)}/{version.id}.json"
     try:
         centres, assignment = (
@@ -47,17 +45,15 @@ def read_lists(
             for name in (record.centres, record.assignment)
         )
         shapes = centres.shape[1:] == (width,) and assignment.shape == (version.content.rows,)
-        if shapes and (centres.dtype, assignment.dtype) == (np.float32, np.uint16):
-            if assignment.max() < len(centres) and np.isfinite(centres).all():
-                return centres, assignment
+        types = (centres.dtype, assignment.dtype) == (np.float32, np.uint16)
+        if shapes and types and assignment.max() < len(centres) and np.isfinite(centres).all():
+            return centres, assignment
     except (ValueError, MemoryError) as error:
         raise DamagedError(path, f"points at something that is not a plain array ({error})") from error
     raise DamagedError(path, "points at arrays that don't fit its version")
 
 
-def write_index(
-    records: Records, version: Version, record: IndexRecord, lists: tuple[Vectors, Indices] | None
-) -> None:
+def write_index(records: Records, version: Version, record: IndexRecord, lists: tuple[Vectors, Indices] | None) -> None:
     if lists:
         names = []
         for array in (lists[0].astype(np.float32), lists[1].astype(np.uint16)):

@@ -25,9 +25,7 @@ def note_source(records: Records, dataset: str, location: str) -> None:
     """Sources stand apart from versions, since moving a folder changes no dataset."""
     name = key_of(os.fsencode(location)).hex()
     if name not in records.names(f"datasets/{dataset}/sources/", _HASH):
-        records.write(
-            f"datasets/{dataset}/sources/{name}.json", _Source(location.encode(errors="replace").decode())
-        )
+        records.write(f"datasets/{dataset}/sources/{name}.json", _Source(location.encode(errors="replace").decode()))
 
 
 def sources(records: Records, dataset: str) -> list[str]:

@@ -57,8 +57,7 @@ def _inherit(old: pa.Table, draft: Draft, *, append: bool) -> pa.Table:
     sources = [dict(zip(t.column_names[2:], t.columns[2:], strict=True)) for t in (new, same_id, same_bytes)]
     sources.insert(2, dict(draft.defaults))
     columns = {
-        name: pc.coalesce(*(source[name] for source in sources if name in source))
-        for name in set().union(*sources)
+        name: pc.coalesce(*(source[name] for source in sources if name in source)) for name in set().union(*sources)
     }
     return pa.table({"id": new["id"], "key": new["key"], **columns})
 
@@ -95,9 +94,7 @@ def _joined(store: Store, name: str) -> History:
         if not all(_tidy(union.take(_lookup(table, union))).equals(table) for table in tables):
             break
         failed = [failure for head in heads for failure in store.versions.failures(head)]
-        _commit(
-            store, name, Draft(first.kind, _tidy(union), failed, layout=first.layout), heads, adds_only=True
-        )
+        _commit(store, name, Draft(first.kind, _tidy(union), failed, layout=first.layout), heads, adds_only=True)
     return history
 
 
@@ -105,12 +102,8 @@ def followed(store: Store, name: str, kind: str, *, append: bool) -> History:
     """The history that a write would follow, if the write is possible at all."""
     history = _joined(store, name) if append else store.versions.history(name)
     current = history.current()
-    if twins := [
-        other for other in store.versions.names() if other != name and other.lower() == name.lower()
-    ]:
-        raise FeaturestoreError(
-            f"The store has a dataset {twins[0]}, and names may not differ by case alone."
-        )
+    if twins := [other for other in store.versions.names() if other != name and other.lower() == name.lower()]:
+        raise FeaturestoreError(f"The store has a dataset {twins[0]}, and names may not differ by case alone.")
     if current and append and current.content.kind != kind:
         raise FeaturestoreError(
             f"Dataset {name} can't hold both imported and embedded vectors. Give the new rows another --name."
@@ -144,12 +137,7 @@ def publish(store: Store, name: str, draft: Draft, *, append: bool = False, forc
             f"Dataset {name} would lose {lost:,} of its {len(old):,} rows, so it is left as it was. "
             "Add --append to keep them, or --force if that is meant."
         )
-    if (
-        current
-        and current.content.layout == draft.layout
-        and table.equals(old)
-        and sorted(failed) == old_failed
-    ):
+    if current and current.content.layout == draft.layout and table.equals(old) and sorted(failed) == old_failed:
         version = current
     else:
         final = Draft(draft.kind, table, failed, layout=draft.layout)
@@ -157,7 +145,5 @@ def publish(store: Store, name: str, draft: Draft, *, append: bool = False, forc
     if append:
         _joined(store, name)
     if store.cache(draft.kind).lacks(keys_of(draft.rows)).any():
-        raise FeaturestoreError(
-            f"A prune took vectors of {name} while it was written. Run the command again."
-        )
+        raise FeaturestoreError(f"A prune took vectors of {name} while it was written. Run the command again.")
     return Change(version, len(table) - len(old) + removed, changed, removed)

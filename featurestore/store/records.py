@@ -106,9 +106,7 @@ class Records:
 
     def names(self, folder: str, pattern: str) -> list[str]:
         """The sorted names of a folder's records. Temporary files and other strays don't match."""
-        matches = (
-            re.fullmatch(f"({pattern})\\.json", path[len(folder) :]) for path in self.objects.list(folder)
-        )
+        matches = (re.fullmatch(f"({pattern})\\.json", path[len(folder) :]) for path in self.objects.list(folder))
         return sorted(match[1] for match in matches if match)
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -50,9 +50,7 @@ def _spans(keys: Keys) -> Iterator[tuple[int, int]]:
         start = end
 
 
-def write_rows(
-    records: Records, dataset: str, table: pa.Table, *, present: Collection[str]
-) -> tuple[str, ...]:
+def write_rows(records: Records, dataset: str, table: pa.Table, *, present: Collection[str]) -> tuple[str, ...]:
     """Store the parts that are not `present` already, and name them all."""
     parts = []
     for start, end in _spans(keys_of(table)):

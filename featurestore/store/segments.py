@@ -100,14 +100,7 @@ class Segment:
 
 
 def publish(
-    records: Records,
-    kind: Kind,
-    name: str,
-    keys: Keys,
-    vectors: Vectors,
-    *,
-    cut: list[str],
-    runtime: dict[str, str],
+    records: Records, kind: Kind, name: str, keys: Keys, vectors: Vectors, *, cut: list[str], runtime: dict[str, str]
 ) -> Segment:
     """Write the arrays, then the marker."""
     if not usable(vectors).all():

@@ -54,8 +54,6 @@ def chose(store: Store, concepts: Mapping[str, Sequence[str]], keys: Keys) -> Ma
             selection = records.read(f"selections/{name}.json", Selection)
             theirs = _pairs(selection.concepts)
             if len(ours & theirs) > _SAME_SELECTION * len(ours | theirs):
-                data = records.blob(
-                    f"selections/{name.partition('/')[0]}/{selection.keys}.keys", selection.keys
-                )
+                data = records.blob(f"selections/{name.partition('/')[0]}/{selection.keys}.keys", selection.keys)
                 seen |= KeyIndex(as_keys([data[: len(data) - len(data) % KEY_BYTES]])).find(keys) >= 0
     return seen

@@ -52,11 +52,7 @@ class Setup(msgspec.Struct, frozen=True):
     def first_concepts(self, k: int) -> list[tuple[str, str]]:
         """K (class, concept) pairs a class. A short list repeats, and an empty one stands for the class's prompt."""
         limits.check(k * len(self.concepts), limits.TEXTS, f"A ranking with K = {k}", "concepts")
-        return [
-            (name, (own or [""])[at % max(1, len(own))])
-            for name, own in self.concepts.items()
-            for at in range(k)
-        ]
+        return [(name, (own or [""])[at % max(1, len(own))]) for name, own in self.concepts.items() for at in range(k)]
 
 
 def check_prompt(prompt: str) -> str:

@@ -45,11 +45,7 @@ class Store:
     """
 
     def __init__(
-        self,
-        address: str | os.PathLike[str],
-        *,
-        encoder: Encoder | str | None = None,
-        device: str | None = None,
+        self, address: str | os.PathLike[str], *, encoder: Encoder | str | None = None, device: str | None = None
     ) -> None:
         self.objects = open_objects(address)
         self.address = self.objects.address

@@ -46,9 +46,7 @@ def copy_vectors(
     keys = keys[destination.lacks(keys)]
     for start in range(0, len(keys), _BLOCK_ROWS):
         block = keys[start : start + _BLOCK_ROWS]
-        destination.add(
-            block, origin.read(block), cut=origin.was_cut(block), runtime=loaded[0][0].marker.runtime
-        )
+        destination.add(block, origin.read(block), cut=origin.was_cut(block), runtime=loaded[0][0].marker.runtime)
         on_copied(len(block))
     return len(keys)
 
@@ -60,9 +58,7 @@ def _copy_objects(source: Store, target: Store, folder: str, paths: Sequence[str
             target.objects.write(path, inventory.checked_bytes(source.records, path))
 
 
-def copy_dataset(
-    source: Store, target: Store, history: History, on_copied: Callable[[int], object]
-) -> tuple[int, int]:
+def copy_dataset(source: Store, target: Store, history: History, on_copied: Callable[[int], object]) -> tuple[int, int]:
     """Gives the numbers of vectors and versions copied. Of a removed dataset, only the history travels."""
     name, own = history.name, target.versions.history(history.name)
     live = {version.id for version in History(name, own.versions | history.versions).live()}

@@ -44,8 +44,8 @@ def _check_segment(cache: Cache, name: str) -> tuple[list[Problem], Keys | None]
         if records.raw(path) != expected:
             raise DamagedError(path, "is altered, so stock Zarr would misread the segment")
 
-    reads = [partial(same, *item) for item in segment.metadata().items()]
-    reads += [partial(segment.read_chunk, records, at) for at in range(len(segment.marker.chunks))]  # type: ignore[misc]
+    reads: list[Callable[[], object]] = [partial(same, *item) for item in segment.metadata().items()]
+    reads += [partial(segment.read_chunk, records, at) for at in range(len(segment.marker.chunks))]
     return [problem for found in records.each(_attempt, reads) for problem in found], keys
 
 
@@ -87,19 +87,14 @@ def _check_dataset(store: Store, history: History, indexes: dict[str, KeyIndex])
             if version in history.heads:
                 try:
                     rows = read_part(store.records, version, part)
-                    lacking += (
-                        rows["id"]
-                        .filter(indexes[str(version.content.kind)].find(keys_of(rows)) < 0)
-                        .to_pylist()
-                    )
+                    lacking += rows["id"].filter(indexes[str(version.content.kind)].find(keys_of(rows)) < 0).to_pylist()
                 except DamagedError as error:
                     yield Problem(error.path, error.cause)
             elif (path := part_path(history.name, part)) not in present:
                 yield Problem(path, "is missing")
         if lacking:
             yield Problem(
-                version.path,
-                f"has {len(lacking):,} rows whose vectors are not in the store: {listing(lacking, 3)}",
+                version.path, f"has {len(lacking):,} rows whose vectors are not in the store: {listing(lacking, 3)}"
             )
 
 
@@ -114,8 +109,7 @@ def find_damage(store: Store) -> list[Problem]:
         indexes[str(kind)] = KeyIndex(keys)
     for folder in ("versions/", "datasets/", "setups/", "selections/"):
         reads = (
-            partial(inventory.checked_bytes, store.records, p)
-            for p in inventory.known_objects(store.records, folder)
+            partial(inventory.checked_bytes, store.records, p) for p in inventory.known_objects(store.records, folder)
         )
         problems += [problem for found in store.records.each(_attempt, reads) for problem in found]
     for history in histories:

@@ -43,9 +43,7 @@ class Version(msgspec.Struct, frozen=True):
     @property
     def id(self) -> str:
         """The time is left out, so two people who make the same change make the same version."""
-        return hashlib.sha256(msgspec.json.encode([self.dataset, self.parents, self.content])).hexdigest()[
-            :16
-        ]
+        return hashlib.sha256(msgspec.json.encode([self.dataset, self.parents, self.content])).hexdigest()[:16]
 
     @property
     def path(self) -> str:
@@ -172,16 +170,12 @@ class Versions:
             )
         return version
 
-    def commit(
-        self, name: str, content: Content, parents: Iterable[Version], *, adds_only: bool = False
-    ) -> Version:
+    def commit(self, name: str, content: Content, parents: Iterable[Version], *, adds_only: bool = False) -> Version:
         """Publish content whose data is already in the store. No change makes no version."""
         followed = {parent.id: parent for parent in parents}
         if followed and all(parent.content == content for parent in followed.values()):
             return followed[min(followed)]
-        version = Version(
-            check_name(name, "dataset"), tuple(sorted(followed)), content, datetime.now(UTC), adds_only
-        )
+        version = Version(check_name(name, "dataset"), tuple(sorted(followed)), content, datetime.now(UTC), adds_only)
         self.records.write(version.path, version)
         return version
 

@@ -24,16 +24,8 @@ log = logging.getLogger("featurestore.jobs")
 _CONFIG = "open_clip_config.json"
 _WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _RESIZES: dict[str, Resize] = {"shortest": "crop", "longest": "pad", "squash": "squash"}
-_TOKENIZER_FIELDS = (
-    "hf_tokenizer_name",
-    "tokenizer_kwargs",
-    "tokenizer_mode",
-    "tokenizer_type",
-    "tiktoken_name",
-)
-_LOCAL = (
-    "To use a local checkpoint, pass --model FOLDER (holding open_clip_config.json) or --model ARCH/FILE."
-)
+_TOKENIZER_FIELDS = ("hf_tokenizer_name", "tokenizer_kwargs", "tokenizer_mode", "tokenizer_type", "tiktoken_name")
+_LOCAL = "To use a local checkpoint, pass --model FOLDER (holding open_clip_config.json) or --model ARCH/FILE."
 
 
 @dataclass(frozen=True)
@@ -70,9 +62,7 @@ def _described(name: str, architecture: str, config_file: Path, weights: Callabl
     except (OSError, ValueError) as error:
         raise FeaturestoreError(f"{config_file} can't be read ({error}). {_LOCAL}") from error
     if "trust_remote_code" in json.dumps(described):
-        raise FeaturestoreError(
-            f"{name} asks to run code of its own, which is refused. Choose another model."
-        )
+        raise FeaturestoreError(f"{name} asks to run code of its own, which is refused. Choose another model.")
     return Checkpoint(name, architecture, config, described.get("preprocess_cfg", {}), weights())
 
 
@@ -80,9 +70,7 @@ def _weights_in(folder: Path) -> Path:
     files = [folder / name for name in _WEIGHTS if (folder / name).is_file()][:1]
     files = files or [f for f in folder.iterdir() if f.suffix in (".safetensors", ".bin", ".pt", ".pth")]
     if len(files) != 1:
-        raise FeaturestoreError(
-            f"{folder} holds {len(files)} weight files. Pass the one that you mean as --model."
-        )
+        raise FeaturestoreError(f"{folder} holds {len(files)} weight files. Pass the one that you mean as --model.")
     return files[0]
 
 
@@ -103,9 +91,7 @@ def resolve(model: str) -> Checkpoint:
     architecture, _, tag = model.partition("/")
     if architecture not in open_clip.list_models():
         known = [f"{arch}/{tag}" for arch, tag in open_clip.list_pretrained()]
-        raise FeaturestoreError(
-            f"{model} is neither an open_clip model nor a file here. {suggestion(model, known)}"
-        )
+        raise FeaturestoreError(f"{model} is neither an open_clip model nor a file here. {suggestion(model, known)}")
     config = open_clip.get_model_config(architecture)
     if pretrained := open_clip.get_pretrained_cfg(architecture, tag):
         # open_clip would build the OpenAI weights with the wrong activation, and only warn.
@@ -115,17 +101,12 @@ def resolve(model: str) -> Checkpoint:
         tags = open_clip.list_pretrained_tags_by_model(architecture)
         raise FeaturestoreError(f"{architecture} has no tag or file {tag!r}. {suggestion(tag, tags)}")
     if f"{architecture}-quickgelu" in open_clip.list_models():
-        log.warning(
-            "Taking %s to use GELU. Weights from OpenAI's need %s-quickgelu.", path.name, architecture
-        )
+        log.warning("Taking %s to use GELU. Weights from OpenAI's need %s-quickgelu.", path.name, architecture)
     # Preprocessing belongs to a tag, so a bare file gets what all of its architecture's tags agree on.
     tagged = [
-        open_clip.get_pretrained_cfg(architecture, t)
-        for t in open_clip.list_pretrained_tags_by_model(architecture)
+        open_clip.get_pretrained_cfg(architecture, t) for t in open_clip.list_pretrained_tags_by_model(architecture)
     ]
-    agreed = {
-        key: value for key, value in (tagged or [{}])[0].items() if all(t.get(key) == value for t in tagged)
-    }
+    agreed = {key: value for key, value in (tagged or [{}])[0].items() if all(t.get(key) == value for t in tagged)}
     return Checkpoint(f"{architecture}/{path}", architecture, config, agreed, path)
 
 

@@ -32,9 +32,7 @@ def choose_device(name: str | None) -> torch.device:
     if kind not in available or (number and not number.isdecimal()):
         raise UsageError(f"--device takes auto, cpu, mps, cuda or cuda:N, not {name!r}.")
     if not available[kind] or (kind == "cuda" and int(number or 0) >= torch.cuda.device_count()):
-        raise FeaturestoreError(
-            f"torch finds no device {name} here. Leave --device out to use the best there is."
-        )
+        raise FeaturestoreError(f"torch finds no device {name} here. Leave --device out to use the best there is.")
     return torch.device(str(name))
 
 
@@ -50,11 +48,8 @@ def quick_dtype(device: torch.device) -> torch.dtype:
 @contextmanager
 def _true_fp32() -> Iterator[None]:
     """No TF32, whatever the rest of the process has chosen."""
-    settings: list[Any] = [
-        torch.backends.cuda.matmul,
-        torch.backends.cudnn.conv,
-        torch.backends.mkldnn.matmul,
-    ]  # type: ignore[attr-defined]
+    backends: Any = torch.backends
+    settings = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
     before = [setting.fp32_precision for setting in settings]
     try:
         for setting in settings:
@@ -78,9 +73,7 @@ def in_fitting_batches(encode: Callable[[Any], Vectors], inputs: Any, size: int)
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
                 raise
             if len(batch) == 1:
-                raise FeaturestoreError(
-                    "The device has no memory for even one input. Try --device cpu."
-                ) from error
+                raise FeaturestoreError("The device has no memory for even one input. Try --device cpu.") from error
             size = len(batch) // 2
     return np.concatenate(parts), size
 
@@ -100,17 +93,14 @@ class ClipEncoder:
         self._checkpoint = checkpoints.resolve(model)
         self.network: Any = checkpoints.load_model(self._checkpoint)
         self.model = self._checkpoint.name
-        self.identity = checkpoints.identify(
-            self._checkpoint, self.network, precision=precision, resize=resize
-        )
+        self.identity = checkpoints.identify(self._checkpoint, self.network, precision=precision, resize=resize)
         self.network.to(self.device)
         self.dtype = torch.float32 if precision == "exact" else dtype or quick_dtype(self.device)
         self.batch_size = {"cpu": 32, "mps": 128, "cuda": 1024}[self.device.type]
         self._fitting = self.batch_size
         self._vetted = self.dtype == torch.float32
         mean, std = (
-            torch.tensor(values)
-            for values in (self.identity.preprocessing.mean, self.identity.preprocessing.std)
+            torch.tensor(values) for values in (self.identity.preprocessing.mean, self.identity.preprocessing.std)
         )
         self._scale, self._shift = (1 / (255 * std)).to(self.device), (-mean / std).to(self.device)
 
@@ -139,7 +129,7 @@ class ClipEncoder:
         upload = torch.cuda.Stream(self.device) if cuda else None
         outputs = []
         for start in range(0, len(pixels), _UPLOAD_ROWS):
-            piece = torch.from_numpy(np.require(pixels[start : start + _UPLOAD_ROWS], requirements="CW"))
+            piece = torch.from_numpy(np.require(pixels[start : start + _UPLOAD_ROWS], requirements=["C", "W"]))
             if upload:
                 with torch.cuda.stream(upload):
                     piece = piece.pin_memory().to(self.device, non_blocking=True)
@@ -158,9 +148,7 @@ class ClipEncoder:
             # Some weights don't bear 16 bits. One look at the start keeps that out of the store.
             self._vetted = True
             if (vectors[:4] * self._forward(self._stock, pixels[:4])).sum(axis=1).mean() < _AGREEMENT:
-                log.warning(
-                    "%s is inexact in %s, so it runs in float32.", self.model, self.runtime["compute"]
-                )
+                log.warning("%s is inexact in %s, so it runs in float32.", self.model, self.runtime["compute"])
                 self.dtype = torch.float32
                 del self._image_tower
                 return self._encode_batch(pixels)

@@ -85,15 +85,13 @@ def decode_ahead(
         pool: Executor
         shared: Pixels | tuple[str, tuple[int, ...]]
         if processes:
-            file = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), "pixels"
-            )
+            file = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), "pixels")
             slots: Pixels = np.asarray(np.memmap(file, np.uint8, "w+", shape=shape))
             shared = (str(file), shape)
-            pool = loky.ProcessPoolExecutor(
+            pool = children = loky.ProcessPoolExecutor(
                 workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
             )
-            stack.callback(pool.shutdown, kill_workers=True)
+            stack.callback(children.shutdown, kill_workers=True)
         else:
             shared = slots = np.empty(shape, np.uint8)
             pool = ThreadPoolExecutor(workers)

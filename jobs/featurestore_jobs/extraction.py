@@ -97,10 +97,7 @@ class _Sink:
     def _submit(self) -> None:
         self._collect()
         if keys := self._batch_keys:
-            self._encoding = (
-                keys,
-                self._encoders.submit(self.load().encode_images, self._batches[0][: len(keys)]),
-            )
+            self._encoding = (keys, self._encoders.submit(self.load().encode_images, self._batches[0][: len(keys)]))
             self._batches.reverse()
             self._batch_keys = []
 
@@ -114,11 +111,7 @@ class _Sink:
 
     def flush_if_due(self) -> None:
         full = len(self._done) * self.encoder.batch_size >= _FLUSH_ROWS if self.encoder else False
-        if (
-            full
-            or len(self.thumbnails) >= _FLUSH_THUMBNAILS
-            or time.monotonic() - self._flushed >= FLUSH_SECONDS
-        ):
+        if full or len(self.thumbnails) >= _FLUSH_THUMBNAILS or time.monotonic() - self._flushed >= FLUSH_SECONDS:
             self._flush()
 
     def _flush(self) -> None:
@@ -221,9 +214,7 @@ def extract(
                     else:
                         sink.add(image.key, image.pixels)
             sink.finish()
-    result.failed += [
-        (row.file, Failure(row.id, unreadable[row.key])) for row in result.rows if row.key in unreadable
-    ]
+    result.failed += [(row.file, Failure(row.id, unreadable[row.key])) for row in result.rows if row.key in unreadable]
     result.rows = [row for row in result.rows if row.key not in unreadable]
     result.encoded = sink.encoded
     return result

@@ -36,12 +36,8 @@ class _Worker:
             self._store = store = self._store or Store(address, encoder=encoder, device=device)
             if not store.objects.list(witness):
                 raise FeaturestoreError(f"A Ray worker can't see {address}. Use a bucket or a shared folder.")
-            if not files[0].location.startswith("s3://") and not any(
-                Path(f.location).parent.exists() for f in files
-            ):
-                raise FeaturestoreError(
-                    f"A Ray worker can't see {files[0].location}. Use a bucket or a shared folder."
-                )
+            if not files[0].location.startswith("s3://") and not any(Path(f.location).parent.exists() for f in files):
+                raise FeaturestoreError(f"A Ray worker can't see {files[0].location}. Use a bucket or a shared folder.")
             return extraction.extract(store, files, job, workers=self._cores)
         except FeaturestoreError as error:
             return error
@@ -91,9 +87,7 @@ def _run(
 ) -> Extracted:
     """Hand tasks to workers as they report for duty, so that one that is lost or never placed holds nothing up."""
     total, cause = Extracted(), ""
-    running: dict[Any, tuple[Any, Sequence[SourceFile]]] = {
-        worker.ready.remote(): (worker, ()) for worker in workers
-    }
+    running: dict[Any, tuple[Any, Sequence[SourceFile]]] = {worker.ready.remote(): (worker, ()) for worker in workers}
     idle: list[Any] = []
     while tasks or any(task for _, task in running.values()):
         while tasks and idle:
@@ -135,18 +129,14 @@ def extract(
 ) -> Extracted:
     """A worker that dies is started again, and its task then finds in the cache what it had finished."""
     if store.address.lower().endswith((".h5", ".hdf5")):
-        raise FeaturestoreError(
-            "An .h5 store has one writer, so Ray can't fill it. Embed into a folder, then sync."
-        )
+        raise FeaturestoreError("An .h5 store has one writer, so Ray can't fill it. Embed into a folder, then sync.")
     place = store.address if store.objects.remote else str(Path(store.address).expanduser().resolve())
     with _connected(address) as ray, _witnessed(store) as witness:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpus = store.device != "cpu" and any(node.get("GPU") for node in nodes)
         if not (shares := _shares(nodes, gpus=gpus)):
             raise FeaturestoreError(f"The Ray cluster at {address} has no CPU to work with. Add a node.")
-        size = (
-            1 if files[0].shard else min(_TASK_FILES["gpu" if gpus else "cpu"], -(-len(files) // len(shares)))
-        )
+        size = 1 if files[0].shard else min(_TASK_FILES["gpu" if gpus else "cpu"], -(-len(files) // len(shares)))
         tasks = [files[start : start + size] for start in range(0, len(files), size)][::-1]
         encoder = None if store.loaded_encoder else store.encoder
         remote = ray.remote(max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(_Worker)
@@ -154,6 +144,4 @@ def extract(
             remote.options(num_cpus=cores, num_gpus=gpu).remote(place, encoder, store.device, max(1, cores))
             for cores, gpu in shares[: len(tasks)]
         ]
-        return _run(
-            ray, idle, tasks, lambda worker, task: worker.extract.remote(task, job, witness), on_progress
-        )
+        return _run(ray, idle, tasks, lambda worker, task: worker.extract.remote(task, job, witness), on_progress)

@@ -24,15 +24,11 @@ def uses_onednn(device: torch.device, dtype: torch.dtype) -> bool:
         or not torch.backends.mkldnn.is_available()
     ):
         return False
-    return dtype == torch.float32 or (
-        dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 class _Linear:
-    def __init__(
-        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, activation: str = "none"
-    ) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, activation: str = "none") -> None:
         self.weight, self.bias = weight.to(dtype), None if bias is None else bias.to(dtype)
         self.dtype, self.activation = dtype, activation
         self.onednn = uses_onednn(weight.device, dtype)
@@ -43,9 +39,7 @@ class _Linear:
         x = x.to(self.dtype)
         if self.onednn:
             algorithm = "none" if self.activation == "gelu" else ""
-            return torch.ops.mkldnn._linear_pointwise(
-                x, self.weight, self.bias, self.activation, [], algorithm
-            )
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, self.activation, [], algorithm)
         x = F.linear(x, self.weight, self.bias)
         if self.activation == "none":
             return x
@@ -70,11 +64,7 @@ class _Block:
 
     def attend(self, qkv: Tensor, *, queries: int | None = None, causal: bool = False) -> Tensor:
         q, k, v = qkv.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        return (
-            F.scaled_dot_product_attention(q[:, :, :queries], k, v, is_causal=causal)
-            .transpose(1, 2)
-            .flatten(2)
-        )
+        return F.scaled_dot_product_attention(q[:, :, :queries], k, v, is_causal=causal).transpose(1, 2).flatten(2)
 
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:
         x = x + self.out(attended)
@@ -85,10 +75,7 @@ def _standard(transformer: Any) -> bool:
     return all(
         type(block) is ResidualAttentionBlock
         and isinstance(block.ls_1, nn.Identity)
-        and (
-            isinstance(act := block.mlp.gelu, QuickGELU)
-            or (type(act) is nn.GELU and act.approximate == "none")
-        )
+        and (isinstance(act := block.mlp.gelu, QuickGELU) or (type(act) is nn.GELU and act.approximate == "none"))
         for block in transformer.resblocks
     )
 
@@ -102,9 +89,7 @@ class ImageTower:
             and type(visual) is VisionTransformer
             and visual.attn_pool is None
             and visual.pool_type == "tok"
-            and all(
-                side % patch == 0 for side, patch in zip(visual.image_size, visual.patch_size, strict=True)
-            )
+            and all(side % patch == 0 for side, patch in zip(visual.image_size, visual.patch_size, strict=True))
             and _standard(visual.transformer)
         )
 
@@ -118,13 +103,9 @@ class ImageTower:
         visual = self.visual
         (rows, columns), (height, width) = visual.grid_size, visual.patch_size
         patches = (
-            images.view(-1, rows, height, columns, width * 3)
-            .transpose(2, 3)
-            .reshape(len(images), rows * columns, -1)
+            images.view(-1, rows, height, columns, width * 3).transpose(2, 3).reshape(len(images), rows * columns, -1)
         )
-        x = torch.cat(
-            [visual.class_embedding.expand(len(images), 1, -1), self.patches(patches).float()], dim=1
-        )
+        x = torch.cat([visual.class_embedding.expand(len(images), 1, -1), self.patches(patches).float()], dim=1)
         x = visual.ln_pre(x + visual.positional_embedding)
         for block in self.blocks:
             kept = 1 if block is self.blocks[-1] else None

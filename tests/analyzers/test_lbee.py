@@ -30,9 +30,7 @@ def test_evaluation():
     relevant = [np.array(rows, int) for rows in ([0, 1], [1, 2], [0, 1, 2], [])]
     truth = lbee.failure_sentences(relevant, np.array([0.0, 0, 1, 1]))
     assert truth == {0, 2}
-    found = lbee.evaluate(
-        [[0, 1], [3], []], [np.array([0, 1]), np.array([2]), np.array([3])], relevant, truth
-    )
+    found = lbee.evaluate([[0, 1], [3], []], [np.array([0, 1]), np.array([2]), np.array([3])], relevant, truth)
     assert found == lbee.Evaluation(0.5, 0.25, 0.25, 0.375, (0.5, 0.0, None), (0.75, 0.0, None))
 
 
@@ -67,8 +65,6 @@ def test_inverted_lists_reach_the_recall_that_they_report(dtype):
     index = neighbours.InvertedIndex(vectors, *lists)
     hits = index.search(queries, 10, probes)[1]
     assert probes < index.lists
-    assert np.mean([np.isin(a, b) for a, b in zip(hits, exact, strict=True)]) == pytest.approx(
-        recall, abs=0.015
-    )
+    assert np.mean([np.isin(a, b) for a, b in zip(hits, exact, strict=True)]) == pytest.approx(recall, abs=0.015)
     assert recall > 0.95
     assert (index.search(queries[:1], 2000, 1)[1] >= 0).all()

@@ -28,9 +28,7 @@ def test_metrics_equal_their_definitions(rows):
     found = metrics(confidence, correct)
     assert found.accuracy == correct.mean()
     assert found.auroc == pytest.approx(roc_auc_score(correct, confidence))
-    assert found.fpr95 == min(
-        chosen[~correct].mean() for chosen in accepted if chosen[correct].mean() >= 0.95
-    )
+    assert found.fpr95 == min(chosen[~correct].mean() for chosen in accepted if chosen[correct].mean() >= 0.95)
     assert found.aurc == pytest.approx(np.trapezoid([risks[0], *risks], [0, *map(np.mean, accepted)]))
     error = 1 - found.accuracy
     assert found.augrc == pytest.approx((1 - found.auroc) * found.accuracy * error + error**2 / 2)
@@ -92,6 +90,4 @@ def test_widening_is_exact_for_every_finite_float16():
 
 @given(st.lists(st.integers(0, 4), min_size=1), st.integers(1, 8))
 def test_top_equals_a_stable_sort(values, k):
-    assert (
-        top(np.array(values, float), k).tolist() == sorted(range(len(values)), key=lambda at: -values[at])[:k]
-    )
+    assert top(np.array(values, float), k).tolist() == sorted(range(len(values)), key=lambda at: -values[at])[:k]

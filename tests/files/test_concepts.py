@@ -71,9 +71,7 @@ def test_written_concepts_read_back(name, texts):
 
 @pytest.mark.parametrize("name", ["c.json", "c.yaml"])
 @given(
-    pieces=st.lists(
-        st.sampled_from(['"a"', "b: [c]\n", "d:\n", "&x ", "*x", "!!set ", *"{}[],:-? \n1"]), max_size=10
-    )
+    pieces=st.lists(st.sampled_from(['"a"', "b: [c]\n", "d:\n", "&x ", "*x", "!!set ", *"{}[],:-? \n1"]), max_size=10)
 )
 def test_any_file_gives_lists_of_texts_or_a_message(name, pieces):
     with suppress(FeaturestoreError):

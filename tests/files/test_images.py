@@ -49,8 +49,7 @@ def test_exif_orientation(form, orientation):
     stored = PHOTO.transpose(STORED_AS[orientation]) if orientation > 1 else PHOTO
     assert (
         distance(
-            saved(stored, form, exif=exif, quality=100) if form != "TIFF" else saved(stored, form, exif=exif),
-            PHOTO,
+            saved(stored, form, exif=exif, quality=100) if form != "TIFF" else saved(stored, form, exif=exif), PHOTO
         )
         < 4
     )
@@ -106,19 +105,13 @@ def test_extreme_sizes_never_grow_on_their_way(size, resize, monkeypatch):
         [],
         Image.Image.resize,
     )
-    monkeypatch.setattr(
-        Image.Image, "resize", lambda self, to, *a, **k: made.append(to) or original(self, to, *a, **k)
-    )
+    monkeypatch.setattr(Image.Image, "resize", lambda self, to, *a, **k: made.append(to) or original(self, to, *a, **k))
     pixels = fit(image, Preprocessing((224, 224), resize, "bicubic", (), ()))
     assert (pixels.shape, pixels.max()) == ((224, 224, 3), 200)
     assert max(width * height for width, height in made) < 1_000_000
 
 
-@given(
-    st.sampled_from(["PNG", "JPEG", "GIF", "TIFF", "WEBP"]),
-    st.integers(0, 300),
-    st.binary(min_size=1, max_size=3),
-)
+@given(st.sampled_from(["PNG", "JPEG", "GIF", "TIFF", "WEBP"]), st.integers(0, 300), st.binary(min_size=1, max_size=3))
 def test_a_damaged_file_is_decoded_or_refused(form, at, noise):
     data = saved(PHOTO, form)
     with suppress(UnreadableError):

@@ -146,11 +146,7 @@ def test_ids_that_do_not_fit_one_image_are_errors(ids, message):
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
-@given(
-    ids=st.lists(
-        st.text("a=+-@'\",;\t\n <é0", min_size=1, max_size=5).filter(str.strip), min_size=1, max_size=4
-    )
-)
+@given(ids=st.lists(st.text("a=+-@'\",;\t\n <é0", min_size=1, max_size=5).filter(str.strip), min_size=1, max_size=4))
 def test_our_tables_read_back_with_the_same_ids(suffix, ids):
     write_table(f"out{suffix}", pa.table({"id": ids, "confidence": [0.5] * len(ids)}))
     assert read_table(f"out{suffix}").texts("id", trim=False).to_pylist() == ids
@@ -163,9 +159,7 @@ def test_a_formula_stays_text_in_a_spreadsheet(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".xlsx", ".parquet", ".npz"])
 @given(
-    pieces=st.lists(
-        st.sampled_from([CLEAN, '{"id": 1, "confidence": 2}\n', *',;"\n\r\t{}[]1é\0', "id"]), max_size=8
-    )
+    pieces=st.lists(st.sampled_from([CLEAN, '{"id": 1, "confidence": 2}\n', *',;"\n\r\t{}[]1é\0', "id"]), max_size=8)
 )
 def test_any_file_gives_finite_confidences_or_a_message(suffix, pieces):
     with suppress(FeaturestoreError):

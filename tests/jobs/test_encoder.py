@@ -21,14 +21,7 @@ from featurestore.files import images, samples
 from featurestore_jobs import checkpoints
 from featurestore_jobs.clip_encoder import ClipEncoder
 
-TEXTS = [
-    "a photo of a cat",
-    "a photo of a cat, whiskers",
-    "a photo",
-    "Été 猫 =1+1",
-    "a photo of a cat",
-    "word " * 100,
-]
+TEXTS = ["a photo of a cat", "a photo of a cat, whiskers", "a photo", "Été 猫 =1+1", "a photo of a cat", "word " * 100]
 SAME_AS = {
     "upright.png": ["exif-rotated.png", "exif-rotated.jpg", "cmyk.jpg", "really-a-png.JPEG", "lossless.webp"],
     "grey-8bit.png": ["grey-16bit.png", "grey-16bit.tif"],
@@ -48,9 +41,7 @@ def pictures(tmp_path_factory):
 
 
 def encode(encoder, pictures):
-    return encoder.encode_images(
-        np.stack([images.fit(one, encoder.identity.preprocessing) for one in pictures])
-    )
+    return encoder.encode_images(np.stack([images.fit(one, encoder.identity.preprocessing) for one in pictures]))
 
 
 def cosines(ours, theirs):
@@ -65,9 +56,7 @@ def assert_fast_tolerance(found):
 @pytest.mark.parametrize("model", ["ViT-B-16-SigLIP/webli", "ViT-B-16/openai", "ViT-B-32/openai"])
 def test_models_agree_with_open_clip(model, pictures):
     architecture, tag = model.split("/")
-    stock, _, transform = open_clip.create_model_and_transforms(
-        architecture, tag, force_quick_gelu=tag == "openai"
-    )
+    stock, _, transform = open_clip.create_model_and_transforms(architecture, tag, force_quick_gelu=tag == "openai")
     ours = load(model)
     tokenizer = open_clip.get_tokenizer(architecture) if tag == "openai" else ours._tokenizer
     with torch.inference_mode():
@@ -99,18 +88,14 @@ def test_images_are_encoded_as_a_viewer_shows_them(data):
 
 @pytest.mark.parametrize("precision", ["exact", "fast"])
 def test_vectors_meet_the_tolerances_on_eurosat(data, eurosat_sample, precision):
-    reference, store = (
-        np.load(data / "eurosat/reference.npz"),
-        fs.Store("store", encoder=load(precision=precision)),
-    )
+    reference, store = (np.load(data / "eurosat/reference.npz"), fs.Store("store", encoder=load(precision=precision)))
     fs.embed(store, eurosat_sample, name="set")
     rows = fs.read(store, "set")
     found = cosines(rows.vectors, reference["vectors"][np.argsort(reference["ids"])])
     assert_fast_tolerance(found)
     assert precision == "fast" or found.min() >= 0.99999
     assert (
-        cosines(store.encoder.encode_texts(reference["texts"].tolist())[0], reference["text_vectors"]).min()
-        >= 0.99999
+        cosines(store.encoder.encode_texts(reference["texts"].tolist())[0], reference["text_vectors"]).min() >= 0.99999
     )
 
 
@@ -128,9 +113,7 @@ def test_a_large_jpeg_decoded_at_a_fraction_meets_the_fast_tolerance(tmp_path):
         Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save("large.jpg", quality=90)
         for precision, found in decoded.items():
             found.append(
-                images.decode_for(
-                    (tmp_path / "large.jpg").read_bytes(), encoder.identity.preprocessing, precision
-                )
+                images.decode_for((tmp_path / "large.jpg").read_bytes(), encoder.identity.preprocessing, precision)
             )
     assert decoded["fast"][0].size == (2000, 1500)
     assert_fast_tolerance(cosines(encode(encoder, decoded["fast"]), encode(encoder, decoded["exact"])))
@@ -142,9 +125,7 @@ def test_resizing_equals_open_clips(resize, mode, size):
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
     stock = open_clip.image_transform(224, is_train=False, resize_mode=mode, mean=(0, 0, 0), std=(1, 1, 1))
     expected = (255 * stock(picture)).round().permute(1, 2, 0).numpy()
-    np.testing.assert_array_equal(
-        images.fit(picture, Preprocessing((224, 224), resize, "bicubic", (), ())), expected
-    )
+    np.testing.assert_array_equal(images.fit(picture, Preprocessing((224, 224), resize, "bicubic", (), ())), expected)
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(tiny_model, pictures):
@@ -184,9 +165,7 @@ def test_a_checkpoint_cannot_run_code(tiny_model, tmp_path):
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
 
-    shutil.copy(
-        f"{tiny_model}/open_clip_config.json", write("model/weights.pt", pickle.dumps(Payload(), 2)).parent
-    )
+    shutil.copy(f"{tiny_model}/open_clip_config.json", write("model/weights.pt", pickle.dumps(Payload(), 2)).parent)
     with pytest.raises(FeaturestoreError, match="pickled code"):
         ClipEncoder("model")
     assert not (tmp_path / "ran").exists()

@@ -9,15 +9,10 @@ from safetensors.torch import save_file
 import featurestore as fs
 from featurestore.files import samples
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
-]
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
 
-@pytest.mark.parametrize(
-    ("precision", "mean", "least"), [("exact", 0.99999, 0.99999), ("fast", 0.9995, 0.995)]
-)
+@pytest.mark.parametrize(("precision", "mean", "least"), [("exact", 0.99999, 0.99999), ("fast", 0.9995, 0.995)])
 def test_cuda_agrees_with_the_cpu(tmp_path, precision, mean, least):
     torch.manual_seed(0)
     save_file(open_clip.create_model("ViT-B-32-quickgelu").state_dict(), "weights.safetensors")
@@ -28,7 +23,5 @@ def test_cuda_agrees_with_the_cpu(tmp_path, precision, mean, least):
     cosines = (fs.read("cpu", "set").vectors * fs.read("cuda", "set").vectors).sum(axis=1)
     assert (cosines.mean() >= mean, cosines.min() >= least) == (True, True)
     assert fs.info("cuda").cache["images"].runtimes[0]["device"] == "cuda"
-    scores = [
-        [hit.score for hit in fs.search(device, "set", "a blurry photo").hits] for device in ("cpu", "cuda")
-    ]
+    scores = [[hit.score for hit in fs.search(device, "set", "a blurry photo").hits] for device in ("cpu", "cuda")]
     np.testing.assert_allclose(*scores, atol=1e-5 if precision == "exact" else 3e-3)

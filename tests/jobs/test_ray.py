@@ -13,16 +13,12 @@ from featurestore.errors import FeaturestoreError
 
 @pytest.fixture(scope="module")
 def cluster():
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = (
-        "0"  # Despite its name, this keeps every port on loopback.
-    )
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Despite its name, this keeps every port on loopback.
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
     for _ in range(2):
-        cluster.add_node(
-            num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=10**8
-        )
+        cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=10**8)
     yield cluster.address
     cluster.shutdown()
 
@@ -31,9 +27,7 @@ def test_the_dataset_equals_a_single_processs(cluster, tiny_model, photos):
     options = {"name": "photos", "model": tiny_model, "precision": "exact"}
     alone, spread = fs.embed("alone", photos, **options), fs.embed("spread", photos, **options, ray=cluster)
     assert spread == alone
-    np.testing.assert_allclose(
-        fs.read("spread", "photos").vectors, fs.read("alone", "photos").vectors, atol=1e-5
-    )
+    np.testing.assert_allclose(fs.read("spread", "photos").vectors, fs.read("alone", "photos").vectors, atol=1e-5)
     assert fs.info("spread").cache["images"].segments == 2
     assert fs.embed("spread", photos, **options, ray=cluster).encoded == 0
 

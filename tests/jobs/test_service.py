@@ -34,9 +34,7 @@ def embed(http, *texts, **request):
 
 
 def test_the_stock_openai_client(url, store):
-    client = openai.OpenAI(
-        base_url=f"{url}/v1", api_key="none", http_client=openai.DefaultHttpxClient(trust_env=False)
-    )
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", http_client=openai.DefaultHttpxClient(trust_env=False))
     for texts in (["red sky", "a boat", "red sky"], "a boat"):
         answer = client.embeddings.create(model="colours/1", input=texts)
         np.testing.assert_allclose(answer.data[-1].embedding, text_vector(np.ravel(texts)[-1]), atol=1e-6)
@@ -47,18 +45,14 @@ def test_uploaded_images_go_through_the_cache(http, store, photos):
     files = [picture("red", 77), (photos / "blue/0.png").read_bytes()]
     for _ in range(2):
         answer = http.post("/v1/images", files=[("files", data) for data in files]).json()
-        np.testing.assert_allclose(
-            [one["embedding"] for one in answer["data"]], list(map(vector_of, files)), atol=1e-6
-        )
+        np.testing.assert_allclose([one["embedding"] for one in answer["data"]], list(map(vector_of, files)), atol=1e-6)
     assert store.encoder.images == 19
     assert http.post("/v1/images", files={"files": b"/etc/passwd"}).status_code == 400
 
 
 def test_search_listings_and_health(http):
     assert (
-        http.post("/v1/search", json={"dataset": "photos", "text": "blue", "k": 1}).json()["hits"][0]["id"][
-            :4
-        ]
+        http.post("/v1/search", json={"dataset": "photos", "text": "blue", "k": 1}).json()["hits"][0]["id"][:4]
         == "blue"
     )
     assert [dataset["rows"] for dataset in http.get("/v1/datasets").json()["datasets"]] == [18]
@@ -126,19 +120,10 @@ def test_other_addresses_need_a_token(store, serve, monkeypatch):
 
 @pytest.mark.parametrize(
     "headers",
-    [
-        {"Origin": "http://page.test"},
-        {"Origin": "null"},
-        {"Host": "page.test"},
-        {"Sec-Fetch-Site": "cross-site"},
-    ],
+    [{"Origin": "http://page.test"}, {"Origin": "null"}, {"Host": "page.test"}, {"Sec-Fetch-Site": "cross-site"}],
 )
 def test_a_web_page_cannot_use_it(http, headers):
-    assert (
-        embed(http, "a", headers=headers).status_code
-        == http.get("/v1/datasets", headers=headers).status_code
-        == 403
-    )
+    assert embed(http, "a", headers=headers).status_code == http.get("/v1/datasets", headers=headers).status_code == 403
 
 
 @pytest.mark.parametrize(
@@ -162,15 +147,10 @@ def test_limits(http, monkeypatch):
 
 def test_schemathesis_finds_no_server_error(url):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json", "--seed", "1"]
-    done = subprocess.run(
-        [*command, "--checks", "not_a_server_error", "-n", "25"], capture_output=True, text=True
-    )
+    done = subprocess.run([*command, "--checks", "not_a_server_error", "-n", "25"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 
 def test_a_taken_port_is_explained(store):
-    with (
-        socket.create_server(("127.0.0.1", 0)) as taken,
-        pytest.raises(FeaturestoreError, match="another --port"),
-    ):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(FeaturestoreError, match="another --port"):
         fs.serve(store, port=taken.getsockname()[1])

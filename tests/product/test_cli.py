@@ -11,10 +11,7 @@ from servers import wait_until
 
 SCORING = ["store.zarr", "photos", "--concepts", "concepts.json"]
 COMMANDS = [
-    (
-        ["embed", "store.zarr", "photos", "--name", "other"],
-        {"rows", "encoded", "cached", "failed", "version"},
-    ),
+    (["embed", "store.zarr", "photos", "--name", "other"], {"rows", "encoded", "cached", "failed", "version"}),
     (["embed-text", "store.zarr", "photos", "--concepts", "concepts.json"], {"encoded", "cached"}),
     (["export", "store.zarr", "photos", "out.npz"], {"rows"}),
     (["score", *SCORING, "--review", "5%", "--out", "out.csv"], {"methods"}),

@@ -51,13 +51,9 @@ def follow(demo, tmp_path, request):
                 if language == "python":
                     exec(code, names)
                 elif code.startswith("featurestore serve"):
-                    server = stack.enter_context(
-                        subprocess.Popen(shlex.split(code), env=os.environ | ENVIRONMENT)
-                    )
+                    server = stack.enter_context(subprocess.Popen(shlex.split(code), env=os.environ | ENVIRONMENT))
                     stack.callback(server.terminate)
-                    wait_until(
-                        lambda: httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
-                    )
+                    wait_until(lambda: httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success)
                 else:
                     subprocess.run(["sh", "-exc", code], env=os.environ | ENVIRONMENT, check=True)
         return names
@@ -92,10 +88,7 @@ def test_the_first_job_and_its_segmentation_recipe(follow):
     names = follow(ROOT / "docs/own-model.md")
     mask, logits = np.array([[0, 0, 1, 255]]), np.log([[[0.8, 0.2, 0.2, 0.5]], [[0.2, 0.8, 0.8, 0.5]]])
     assert names["summarise"](logits, mask) == pytest.approx((-0.8 * np.log(0.8) - 0.2 * np.log(0.2), 0.5))
-    ids, right = (
-        fs.read("features.zarr", "photos").table["id"].to_pylist(),
-        9 * np.eye(2)[:, None, [0, 0, 1, 1]],
-    )
+    ids, right = (fs.read("features.zarr", "photos").table["id"].to_pylist(), 9 * np.eye(2)[:, None, [0, 0, 1, 1]])
     outputs = [(id, logits if "noisy" in id else right, mask) for id in ids[1:]]
     names["write_table"]("masks.csv", [(ids[0], logits, np.full((1, 4), 255)), *outputs])
     result = fs.explain("features.zarr", "photos", predictions="masks.csv")
@@ -113,12 +106,8 @@ def test_the_command_reference_is_current_and_every_command_has_an_example():
 
 
 def test_the_limits_page_has_every_limit():
-    rows = re.findall(
-        r"\| `(\w+)` \| ([\d,]+) ?(\w*) \|", (ROOT / "docs/limits.md").read_text(encoding="utf-8")
-    )
-    stated = {
-        name: int(n.replace(",", "")) * {"": 1, "MiB": 2**20, "GiB": 2**30}[unit] for name, n, unit in rows
-    }
+    rows = re.findall(r"\| `(\w+)` \| ([\d,]+) ?(\w*) \|", (ROOT / "docs/limits.md").read_text(encoding="utf-8"))
+    stated = {name: int(n.replace(",", "")) * {"": 1, "MiB": 2**20, "GiB": 2**30}[unit] for name, n, unit in rows}
     assert stated == {name: value for name, value in vars(limits).items() if name.isupper()}
 
 

@@ -31,10 +31,7 @@ def test_planted_failures(real, data):
         archive.extractall("images", filter="data")
     fs.embed(real, "images", name="planted")
     given = {name: folder / f"{name}.csv" for name in ("predictions", "relevance")}
-    runs = [
-        fs.explain(real, "planted", **given, sentences=folder / "sentences.txt", seed=seed)
-        for seed in range(5)
-    ]
+    runs = [fs.explain(real, "planted", **given, sentences=folder / "sentences.txt", seed=seed) for seed in range(5)]
     words = ("blurry", "noisy", "pixelated", "cassette player", "church")
     assert [sum(word in sentence for sentence in runs[0].failure_sentences) for word in words] == [1] * 5
     assert len(runs[0].failure_sentences) == 5
@@ -44,9 +41,7 @@ def test_planted_failures(real, data):
     verified = runs[0].methods["verified"]
     assert (verified.tpr >= 0.8, verified.ji >= 0.7) == (True, True)
 
-    said = " ".join(
-        fs.explain(real, "planted", predictions=given["predictions"]).methods["verified"].sentences
-    )
+    said = " ".join(fs.explain(real, "planted", predictions=given["predictions"]).methods["verified"].sentences)
     assert ("blur" in said, "pixelated" in said) == (True, True)
     scores = fs.score(real, "planted", predictions=given["predictions"], method="model,consensus").methods
     assert scores["model"].accuracy == 0.6265

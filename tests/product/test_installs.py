@@ -59,8 +59,7 @@ def test_the_compose_file(program):
     config = json.loads(run(*command, env=os.environ | {"DATA": "/data", "FEATURESTORE_TOKEN": "secret"}))
     assert config["services"]["service"]["ports"][0]["host_ip"] == "127.0.0.1"
     assert (
-        b"FEATURESTORE_TOKEN"
-        in subprocess.run(command, env=os.environ | {"DATA": "/data"}, capture_output=True).stderr
+        b"FEATURESTORE_TOKEN" in subprocess.run(command, env=os.environ | {"DATA": "/data"}, capture_output=True).stderr
     )
 
 

@@ -9,9 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 HEAVY = ("torch", "torchvision", "open_clip", "ray", "fastapi")
-ABOVE_ANALYZERS = tuple(
-    f"featurestore.{name}" for name in ("store", "files", "api", "scoring", "reports", "encoding")
-)
+ABOVE_ANALYZERS = tuple(f"featurestore.{name}" for name in ("store", "files", "api", "scoring", "reports", "encoding"))
 
 
 def imports(file):
@@ -39,9 +37,7 @@ def test_import_directions(folder, forbidden):
 
 
 def test_the_library_reaches_for_jobs_in_one_place():
-    files = [
-        file.name for file in (ROOT / "featurestore").rglob("*.py") if "featurestore_jobs" in file.read_text()
-    ]
+    files = [file.name for file in (ROOT / "featurestore").rglob("*.py") if "featurestore_jobs" in file.read_text()]
     assert files == ["encoding.py"]
 
 

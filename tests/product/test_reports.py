@@ -13,9 +13,7 @@ FLAGS = ["--disable-background-networking", "--disable-component-update", "--dis
 MARKED = CONCEPTS | {"red": [f"red {MARKUP}", "red paint", "red light"]}
 REPORTS = {
     "score": lambda store, **more: fs.score(store, "photos", concepts=MARKED, review="10%", **more),
-    "explain": lambda store, **more: fs.explain(
-        store, "photos", concepts=CONCEPTS, sentences=[MARKUP], **more
-    ),
+    "explain": lambda store, **more: fs.explain(store, "photos", concepts=CONCEPTS, sentences=[MARKUP], **more),
     "cluster": lambda store, **more: fs.cluster(store, "photos", k=3, sentences=[MARKUP], **more),
     "compare": lambda store, **more: fs.compare(
         store, "photos", CONCEPTS, {"red": ["green paint"], "green": [], "blue": ["red paint"]}, **more

@@ -65,11 +65,7 @@ def test_a_damaged_chunk_is_named_and_then_mended(form, photos, fault):
     fs.embed(form.store, photos, name="photos")
     first, second = chunks(form.store)
     data = form.store.objects.read(first)
-    faults = {
-        "deleted": None,
-        "altered": bytes([data[0] ^ 1]) + data[1:],
-        "swapped": form.store.objects.read(second),
-    }
+    faults = {"deleted": None, "altered": bytes([data[0] ^ 1]) + data[1:], "swapped": form.store.objects.read(second)}
     change(form.store, first, faults[fault])
 
     with pytest.raises(DamagedError, match=first):
@@ -77,15 +73,11 @@ def test_a_damaged_chunk_is_named_and_then_mended(form, photos, fault):
     assert [problem.path for problem in fs.verify(form.address).problems] == [first]
 
     fs.verify(form.store, mend=True)
-    assert (
-        fs.embed(fs.Store(form.store.address, encoder=ColourEncoder()), photos, name="photos").encoded == 18
-    )
+    assert fs.embed(fs.Store(form.store.address, encoder=ColourEncoder()), photos, name="photos").encoded == 18
     assert fs.verify(form.address).ok
 
 
-@pytest.mark.parametrize(
-    "folder", ["versions/", "markers/images/", "datasets/photos/rows/", "encoder/", "format/"]
-)
+@pytest.mark.parametrize("folder", ["versions/", "markers/images/", "datasets/photos/rows/", "encoder/", "format/"])
 @pytest.mark.parametrize("cut", [1, 40])
 def test_a_damaged_manifest_gets_an_error_that_names_it(form, folder, cut, monkeypatch):
     monkeypatch.setenv("FEATURESTORE_CACHE", "another-machine")
@@ -125,9 +117,7 @@ def test_an_index_that_holds_a_pickle_is_never_loaded(form, tmp_path):
     np.save("index.npy", np.array([Payload()], object))
     version = fs.info(form.address).datasets[0].version
     with form.store.writing():
-        name = form.store.records.put_blob(
-            "datasets/photos/indexes", ".npy", (tmp_path / "index.npy").read_bytes()
-        )
+        name = form.store.records.put_blob("datasets/photos/indexes", ".npy", (tmp_path / "index.npy").read_bytes())
         record = {"kind": "approximate", "recall": 1, "centres": name, "assignment": name}
         form.store.records.write(f"datasets/photos/indexes/{version}.json", record)
     with pytest.raises(DamagedError, match="not a plain array"):
@@ -160,9 +150,7 @@ def test_another_encoder_is_refused_by_field(address, photos, other, field):
     fs.embed(fs.Store(address, encoder=ColourEncoder()), photos, name="photos")
     with pytest.raises(FeaturestoreError, match=f"another encoder.*{field}"):
         fs.embed(fs.Store(address, encoder=ColourEncoder(**other)), photos, name="other")
-    assert (
-        fs.embed(fs.Store(address, encoder=ColourEncoder(model="renamed")), photos, name="other").encoded == 0
-    )
+    assert fs.embed(fs.Store(address, encoder=ColourEncoder(model="renamed")), photos, name="other").encoded == 0
 
 
 def test_removal_compaction_and_pruning(address, photos):

@@ -44,9 +44,7 @@ def embed(address, folder, **options):
 @pytest.fixture(scope="module")
 def processes():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["featurestore.api.embed", "featurestore_jobs.extraction", "h5py", "pytest"]
-    )
+    context.set_forkserver_preload(["featurestore.api.embed", "featurestore_jobs.extraction", "h5py", "pytest"])
     return context
 
 
@@ -78,9 +76,7 @@ def test_a_writer_killed_at_any_step_loses_nothing(processes, suffix, exists):
 
 def test_four_writers_at_once_lose_and_mix_up_nothing(address):
     command = [sys.executable, writer.__file__, address]
-    running = [
-        subprocess.Popen([*command, source(f"s{n}", range(20 * n, 20 * n + 40)), "set"]) for n in range(4)
-    ]
+    running = [subprocess.Popen([*command, source(f"s{n}", range(20 * n, 20 * n + 40)), "set"]) for n in range(4)]
     assert [process.wait() for process in running] == [0] * 4
     assert check(address, "set") == list(range(100))
     assert fs.verify(address).ok
@@ -124,11 +120,7 @@ def test_a_full_disk_at_any_step_loses_nothing(monkeypatch, verb):
         embed(address, source("first", range(3)))
         embed(address, source("second", range(3, 6)))
     embed("ahead", source("third", range(6, 9)))
-    act = {
-        "embed": lambda to: embed(to, "third"),
-        "sync": lambda to: fs.sync("ahead", to),
-        "compact": fs.compact,
-    }[verb]
+    act = {"embed": lambda to: embed(to, "third"), "sync": lambda to: fs.sync("ahead", to), "compact": fs.compact}[verb]
     for step in itertools.count(1):
         address, done = shutil.copytree("base", f"store-{step}"), False
         with monkeypatch.context() as patch, suppress(OSError):
@@ -181,9 +173,7 @@ def test_a_reader_whose_segment_is_merged_away_lists_again(monkeypatch):
 
 def test_compaction_does_not_harm_a_writer_at_work():
     embed("store", source("first", range(3)))
-    process = subprocess.Popen(
-        [sys.executable, writer.__file__, "store", source("more", range(3, 300)), "set"]
-    )
+    process = subprocess.Popen([sys.executable, writer.__file__, "store", source("more", range(3, 300)), "set"])
     merged = 0
     while process.poll() is None:
         merged += fs.compact("store", prune=True).merged_segments

@@ -106,10 +106,7 @@ def test_the_local_cache_is_bounded(monkeypatch):
     downloads = Downloads()
     for number in range(100):
         downloads.put(str(number), bytes(400))
-        assert (
-            sum(f.stat().st_size for f in Path(os.environ["FEATURESTORE_CACHE"], "downloads").iterdir())
-            <= 10_000
-        )
+        assert sum(f.stat().st_size for f in Path(os.environ["FEATURESTORE_CACHE"], "downloads").iterdir()) <= 10_000
     assert (downloads.get("0"), downloads.get("99")) == (None, bytes(400))
 
 

@@ -18,9 +18,7 @@ from featurestore.errors import FeaturestoreError
 from featurestore.store.keys import KeyIndex, as_keys
 
 NAMES = st.sampled_from(["one", "two"])
-FILES = st.dictionaries(
-    st.sampled_from(["a.png", "b.png", "c.png", "é d.png"]), st.integers(0, 7), min_size=1
-)
+FILES = st.dictionaries(st.sampled_from(["a.png", "b.png", "c.png", "é d.png"]), st.integers(0, 7), min_size=1)
 
 
 class StoreAndDict(RuleBasedStateMachine):
@@ -79,9 +77,7 @@ class StoreAndDict(RuleBasedStateMachine):
             rows = fs.read(self.store, reference)
             ids = rows.table["id"].to_pylist()
             assert sorted(ids) == sorted(files)
-            np.testing.assert_allclose(
-                rows.vectors, [vector_of(picture("red", files[id])) for id in ids], atol=1e-6
-            )
+            np.testing.assert_allclose(rows.vectors, [vector_of(picture("red", files[id])) for id in ids], atol=1e-6)
         assert fs.verify(self.store).ok
 
 
@@ -90,12 +86,7 @@ TestStoreAndDict.settings = settings(max_examples=20, stateful_step_count=12)
 
 KEYS = st.lists(st.builds(lambda a, b: bytes([a] * 8 + [b] * 8), st.integers(0, 3), st.integers(0, 3)))
 VALUES = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers(-2, 2**40)
-    | st.floats(-1, 1e9)
-    | st.text(max_size=5)
-    | st.just("0" * 32),
+    st.none() | st.booleans() | st.integers(-2, 2**40) | st.floats(-1, 1e9) | st.text(max_size=5) | st.just("0" * 32),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
     max_leaves=4,
 )
@@ -132,9 +123,7 @@ def test_a_forged_manifest_with_a_right_checksum_gives_no_traceback(store, folde
     def forge(field, value):
         store.records.write(path, record | {field: value})
         try:
-            fs.score(
-                fs.Store(store.address, encoder=ColourEncoder()), "photos", setup="mine", method="orca-r"
-            )
+            fs.score(fs.Store(store.address, encoder=ColourEncoder()), "photos", setup="mine", method="orca-r")
         except FeaturestoreError as error:
             refusals.append(error)
 

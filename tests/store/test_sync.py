@@ -28,13 +28,7 @@ def test_syncing_one_dataset_carries_nothing_of_another(store, tmp_path):
     fs.sync(store, "copy", ["photos"])
     files = [file for file in (tmp_path / "copy").rglob("*") if file.is_file()]
     everything = b"".join(str(file.relative_to(tmp_path)).encode() + file.read_bytes() for file in files)
-    for trace in (
-        b"private",
-        b"patient",
-        b"JFIF",
-        key_of(secret),
-        fs.read(store, "private").vectors.tobytes(),
-    ):
+    for trace in (b"private", b"patient", b"JFIF", key_of(secret), fs.read(store, "private").vectors.tobytes()):
         assert trace not in everything
     assert fs.info("copy").cache["images"].vectors == 18
 

@@ -78,9 +78,7 @@ def test_bad_files_are_listed_and_strays_are_not(empty, photos, tmp_path):
         "page.jpg": b"<html>",
         "plan.svg": b"<svg>",
     }
-    for name, data in (
-        bad | dict.fromkeys([".DS_Store", "red/._0.png", "Thumbs.db", "labels.csv"], b"x")
-    ).items():
+    for name, data in (bad | dict.fromkeys([".DS_Store", "red/._0.png", "Thumbs.db", "labels.csv"], b"x")).items():
         write(photos / name, data)
     (photos / "dangling.png").symlink_to("nowhere")
     (photos / "red/loop").symlink_to(photos)
@@ -188,17 +186,12 @@ def test_a_shard_that_is_cut_short_is_an_error(empty):
 def test_parquet_as_hugging_face_publishes_it(empty):
     features = {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}, "image": {"_type": "Image"}}
     table = pa.table(
-        {
-            "image": [{"bytes": picture("red", seed), "path": f"{seed}.png"} for seed in (0, 1)],
-            "label": [1, 0],
-        },
+        {"image": [{"bytes": picture("red", seed), "path": f"{seed}.png"} for seed in (0, 1)], "label": [1, 0]},
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )
     pq.write_table(table, "train.parquet")
     fs.embed(empty, "train.parquet", name="set")
-    assert_holds(
-        empty, "set", {f"train.parquet/000000{seed}/{seed}.png": picture("red", seed) for seed in (0, 1)}
-    )
+    assert_holds(empty, "set", {f"train.parquet/000000{seed}/{seed}.png": picture("red", seed) for seed in (0, 1)})
     assert list(column(empty, "label", "set").values()) == ["dog", "cat"]
 
 

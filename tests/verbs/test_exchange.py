@@ -26,12 +26,7 @@ def test_import_needs_no_torch_and_the_first_load_completes_the_record(store, to
     assert fs.info("copy").encoder is None
     with pytest.raises(FeaturestoreError, match="imported with the model colours/1"):
         fs.score(fs.Store("copy", encoder=ColourEncoder(model="other/2")), "photos", concepts=CONCEPTS)
-    assert (
-        fs.score(fs.Store("copy", encoder=ColourEncoder()), "photos", concepts=CONCEPTS)
-        .methods["orca-r"]
-        .auroc
-        == 1
-    )
+    assert fs.score(fs.Store("copy", encoder=ColourEncoder()), "photos", concepts=CONCEPTS).methods["orca-r"].auroc == 1
     assert fs.info("copy").encoder == store.encoder.identity
 
 
@@ -51,9 +46,7 @@ def test_twelve_clip_retrieval_shards_keep_their_ids(tmp_path):
 
 def test_an_array_takes_ids_from_a_file_and_is_scaled():
     np.save("vectors.npy", 1e30 * random_vectors(2))
-    fs.import_vectors(
-        "store", "vectors.npy", name="set", model="any/model", ids=write("ids.txt", "007\r\nb\r\n")
-    )
+    fs.import_vectors("store", "vectors.npy", name="set", model="any/model", ids=write("ids.txt", "007\r\nb\r\n"))
     rows = fs.read("store", "set")
     assert rows.table["id"].to_pylist() == ["007", "b"]
     np.testing.assert_allclose(rows.vectors, random_vectors(2), atol=1e-3)

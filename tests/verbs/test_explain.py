@@ -18,9 +18,7 @@ def table(empty):
     for seed, id in enumerate(IDS):
         write(f"set/{id}", picture(id.split("/")[0], seed))
     fs.embed(empty, "set", name="set")
-    correct = np.array(
-        [(at % 10 < 2) if id.startswith("blue") else (at % 10 > 0) for at, id in enumerate(IDS)]
-    )
+    correct = np.array([(at % 10 < 2) if id.startswith("blue") else (at % 10 > 0) for at, id in enumerate(IDS)])
     return {"id": IDS, "correct": correct, "confidence": 0.4 + 0.4 * correct + np.arange(120) % 7 / 100}
 
 
@@ -29,9 +27,7 @@ def explain(store, table, **options):
 
 
 def test_verified_finds_the_mode_and_comes_first(empty, table):
-    result = explain(
-        empty, table, relevance={"id": IDS, "sentence": [f"something {id.split('/')[0]}" for id in IDS]}
-    )
+    result = explain(empty, table, relevance={"id": IDS, "sentence": [f"something {id.split('/')[0]}" for id in IDS]})
     assert list(result.methods) == ["verified", "tops", "pdiff", "setdiff", "fpdiff"]
     assert result.failure_sentences == result.methods["verified"].sentences == ["something blue"]
     assert (result.methods["verified"].ji, result.methods["tops"].tpr, result.basis) == (1, 1, "performance")
@@ -49,21 +45,16 @@ def test_row_order_changes_nothing(empty, table):
 
 def test_confidence_alone_is_not_called_failure(empty, table, cli):
     write(
-        "model.csv",
-        "id,confidence\n" + "".join(f"{id},{c}\n" for id, c in zip(IDS, table["confidence"], strict=True)),
+        "model.csv", "id,confidence\n" + "".join(f"{id},{c}\n" for id, c in zip(IDS, table["confidence"], strict=True))
     )
     fs.embed_text(empty, sentences=write("sentences.txt", "\n".join(SENTENCES)))
-    out = cli(
-        "explain", "store.zarr", "set", "--predictions", "model.csv", "--sentences", "sentences.txt"
-    ).out
+    out = cli("explain", "store.zarr", "set", "--predictions", "model.csv", "--sentences", "sentences.txt").out
     assert "low confidence" in out
     assert "fails" not in out
 
 
 def test_a_segmentation_table(empty, table):
-    result = explain(
-        empty, {"id": IDS, "entropy": 1 - table["confidence"], "performance": 0.3 + table["correct"] / 2}
-    )
+    result = explain(empty, {"id": IDS, "entropy": 1 - table["confidence"], "performance": 0.3 + table["correct"] / 2})
     assert result.methods["verified"].sentences == ["something blue"]
     assert result.methods["fpdiff"].modes[0].performance == pytest.approx(0.3)
 
@@ -105,35 +96,22 @@ def test_no_torch_is_needed_after_embed(store, torchless, command):
 
 
 def test_clusters_and_matching_to_saved_prototypes(empty, table, photos):
-    found = fs.cluster(
-        empty, "set", k=3, sentences=SENTENCES, save_prototypes="saved.npz", out="clusters.csv"
-    )
+    found = fs.cluster(empty, "set", k=3, sentences=SENTENCES, save_prototypes="saved.npz", out="clusters.csv")
     assert [(c.size, c.sentences[0].split()[1]) for c in found.clusters] == [
         (40, c.exemplars[0].split("/")[0]) for c in found.clusters
     ]
     fs.embed(empty, photos / "red", name="reds", exclude="5.png")
     matched = fs.cluster(empty, "reds", prototypes="saved.npz")
-    assert [c.size for c in matched.clusters] == [
-        5 * (c.sentences[0] == "something red") for c in found.clusters
-    ]
+    assert [c.size for c in matched.clusters] == [5 * (c.sentences[0] == "something red") for c in found.clusters]
 
 
 def test_search_by_text_image_and_id(store, photos):
     assert {hit.id[:4] for hit in fs.search(store, "photos", "blue things", k=5).hits} == {"blue"}
-    assert (
-        fs.search(store, "photos", image=write("query.png", picture("green", 55)))
-        .hits[0]
-        .id.startswith("green")
-    )
+    assert fs.search(store, "photos", image=write("query.png", picture("green", 55))).hits[0].id.startswith("green")
     by_id = fs.search(store, "photos", id="red/2.png")
     assert (by_id.hits[0].id, by_id) == ("red/2.png", fs.search(store, "photos", image=photos / "red/2.png"))
     assert (
-        len(
-            fs.search(
-                store, "photos", "red", k=10, where={"id": ["red/0.png", "red/1.png", "blue/1.png"]}
-            ).hits
-        )
-        == 3
+        len(fs.search(store, "photos", "red", k=10, where={"id": ["red/0.png", "red/1.png", "blue/1.png"]}).hits) == 3
     )
 
 

@@ -9,9 +9,7 @@ from fakes import write
 from featurestore.errors import FeaturestoreError
 from featurestore.files.concepts import read_concepts
 
-ANSWER = (
-    "Sure! Here they are:\n\n1. **Soft fur**\n2) a long tail.\n- soft fur\n* whiskers\n\nI hope that helps."
-)
+ANSWER = "Sure! Here they are:\n\n1. **Soft fur**\n2) a long tail.\n- soft fur\n* whiskers\n\nI hope that helps."
 
 
 @pytest.fixture
@@ -19,10 +17,7 @@ def endpoint():
     class Chat(BaseHTTPRequestHandler):
         def do_POST(self):
             server.asked.append(
-                (
-                    self.headers["Authorization"],
-                    json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
-                )
+                (self.headers["Authorization"], json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             )
             self.send_response(200 if self.path == "/v1/chat/completions" else 404)
             self.end_headers()
@@ -39,9 +34,7 @@ def test_answers_become_an_ordinary_concept_file(endpoint, monkeypatch):
     monkeypatch.setenv("FEATURESTORE_LLM_KEY", "key")
     classes = write("classes.txt", "cat\nfox\n")
     fs.generate_concepts(classes, endpoint=f"{endpoint.url}/v1", llm="small", k=3, out="concepts.yaml")
-    assert read_concepts("concepts.yaml") == {
-        name: ["soft fur", "a long tail", "whiskers"] for name in ("cat", "fox")
-    }
+    assert read_concepts("concepts.yaml") == {name: ["soft fur", "a long tail", "whiskers"] for name in ("cat", "fox")}
     assert [(key, body["model"]) for key, body in endpoint.asked] == [("Bearer key", "small")] * 2
     assert "fox" in endpoint.asked[1][1]["messages"][0]["content"]
 

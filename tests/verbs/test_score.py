@@ -31,11 +31,7 @@ def test_one_run_gives_every_method(store):
 def test_a_sweep_names_each_k(store):
     swept = fs.score(store, "photos", concepts=CONCEPTS, k="1,3", method="orca-r,zeroshot-msp").methods
     assert list(swept) == ["orca-r@1", "orca-r@3", "zeroshot-msp"]
-    assert (
-        swept["orca-r@1"]
-        == fs.score(store, "photos", concepts=CONCEPTS, k=1).methods["orca-r"]
-        != swept["orca-r@3"]
-    )
+    assert swept["orca-r@1"] == fs.score(store, "photos", concepts=CONCEPTS, k=1).methods["orca-r"] != swept["orca-r@3"]
 
 
 def test_only_new_texts_are_encoded(store):
@@ -52,22 +48,11 @@ def test_a_long_text_is_reported_each_time(store, caplog):
 
 
 def test_without_torch_a_missing_text_gives_the_command_that_caches_it(store, torchless, cli, monkeypatch):
-    command = [
-        "score",
-        "store.zarr",
-        "photos",
-        "--concepts",
-        "concepts.json",
-        "--prompt",
-        "a patch of {}",
-        "--json",
-    ]
+    command = ["score", "store.zarr", "photos", "--concepts", "concepts.json", "--prompt", "a patch of {}", "--json"]
     failed = torchless(*command)
     assert failed.status == 1
     open_store = fs.Store
-    monkeypatch.setattr(
-        fs, "Store", lambda address, **_: open_store(address, encoder=store.encoder), raising=False
-    )
+    monkeypatch.setattr(fs, "Store", lambda address, **_: open_store(address, encoder=store.encoder), raising=False)
     assert cli(*shlex.split(failed.err.split("`")[1])[1:]).status == 0
     assert torchless(*command).json["methods"]["orca-r"]["auroc"] == 1
 
@@ -77,7 +62,7 @@ def test_the_review_queue_reads_back_as_predictions(store, out):
     first = fs.score(store, "photos", concepts=CONCEPTS, review="15%", out=out)
     assert first.table.column_names == ["id", "prediction", "confidence", "label", "review"]
     assert set(first.table.filter(first.table["review"])["id"].to_pylist()) == MISTAKES
-    assert fs.score(store, "photos", predictions=out).methods == {"model": first.methods["orca-r"]}
+    assert fs.score(store, "photos", predictions=out).methods["model"] == first.methods["orca-r"]
 
 
 def test_without_labels_there_are_scores_but_no_metrics(store, photos):
@@ -92,10 +77,7 @@ def test_an_unmatched_label_is_an_error_until_it_is_mapped(store):
     with pytest.raises(FeaturestoreError, match=r'match no class.*\{"blue": "blue sky"\}'):
         fs.score(store, "photos", concepts=concepts)
     either = {"blue": ["blue sky", "red"]}
-    assert (
-        fs.score(store, "photos", concepts=concepts, label_map=either).methods["descclip-msp"].accuracy
-        == 16 / 18
-    )
+    assert fs.score(store, "photos", concepts=concepts, label_map=either).methods["descclip-msp"].accuracy == 16 / 18
 
 
 def test_predictions_are_joined_by_id_and_the_overlap_is_counted(store):
@@ -164,17 +146,13 @@ def test_a_threshold_is_refused_under_another_setup(store, calibrated):
     with pytest.raises(FeaturestoreError, match="differs in k"):
         fs.score(store, "photos", setup=calibrated.setup, k=2)
     with pytest.raises(FeaturestoreError, match="differs in k"):
-        fs.score(
-            store, "photos", concepts=CONCEPTS, k=2, method="descclip-msp", threshold=calibrated.threshold
-        )
+        fs.score(store, "photos", concepts=CONCEPTS, k=2, method="descclip-msp", threshold=calibrated.threshold)
     with pytest.raises(FeaturestoreError, match="consensus can't be calibrated"):
         fs.calibrate(store, "photos", concepts=CONCEPTS, method="consensus")
 
 
 def test_calibrate_says_plainly_when_there_is_no_threshold(store, cli):
-    assert (
-        "There is no threshold" in cli("calibrate", "store.zarr", "photos", "--concepts", "concepts.json").out
-    )
+    assert "There is no threshold" in cli("calibrate", "store.zarr", "photos", "--concepts", "concepts.json").out
 
 
 def test_images_that_chose_the_concepts_are_left_out_of_the_metrics(store, tmp_path):

@@ -16,11 +16,7 @@ from featurestore.errors import FeaturestoreError, UsageError
 from featurestore.store.backends import Entry, NotWritableError
 
 _ATTEMPTS = 6
-_BROKEN_BODY = (
-    exceptions.ResponseStreamingError,
-    exceptions.IncompleteReadError,
-    exceptions.ReadTimeoutError,
-)
+_BROKEN_BODY = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError)
 
 
 class Bucket:
@@ -29,15 +25,11 @@ class Bucket:
     def __init__(self, address: str) -> None:
         self.bucket, _, prefix = address.removeprefix("s3://").rstrip("/").partition("/")
         if not re.fullmatch(r"[\w.-]+", self.bucket):
-            raise UsageError(
-                "Write a bucket as s3://bucket/prefix, and keep credentials in the AWS settings."
-            )
+            raise UsageError("Write a bucket as s3://bucket/prefix, and keep credentials in the AWS settings.")
         self.address = address.rstrip("/")
         self.prefix = prefix + "/" if prefix else ""
         config = Config(
-            retries={"mode": "standard", "max_attempts": _ATTEMPTS},
-            connect_timeout=5,
-            max_pool_connections=32,
+            retries={"mode": "standard", "max_attempts": _ATTEMPTS}, connect_timeout=5, max_pool_connections=32
         )
         with self._explained():
             self.client = boto3.Session().client("s3", config=config)
@@ -86,10 +78,7 @@ class Bucket:
                         yield item["Key"].removeprefix(self.prefix), item
 
     def list(self, folder: str) -> dict[str, Entry]:
-        return {
-            path: Entry(item["Size"], item["LastModified"].timestamp())
-            for path, item in self.described(folder)
-        }
+        return {path: Entry(item["Size"], item["LastModified"].timestamp()) for path, item in self.described(folder)}
 
     def write(self, path: str, data: bytes) -> None:
         with self._explained(write=True):
@@ -99,9 +88,7 @@ class Bucket:
         with self._explained(write=True):
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
-                    self.client.put_object(
-                        Bucket=self.bucket, Key=self.prefix + path, Body=data, IfNoneMatch="*"
-                    )
+                    self.client.put_object(Bucket=self.bucket, Key=self.prefix + path, Body=data, IfNoneMatch="*")
                     return
                 except exceptions.ClientError as error:
                     code = error.response["Error"].get("Code")

@@ -169,11 +169,7 @@ class Hdf5File:
                 abandoned.unlink()
         entries = {path: entry for path, entry in self.list("").items() if "/." not in "/" + path}
         # Through a Python file, a full disk is an OSError; HDF5's own driver can crash on closing.
-        with (
-            atomic.replacing(self.file) as draft,
-            draft.open("w+b") as stream,
-            h5py.File(stream, "w") as packed,
-        ):
+        with atomic.replacing(self.file) as draft, draft.open("w+b") as stream, h5py.File(stream, "w") as packed:
             for path in sorted(entries, reverse=True):  # An array's zarr.json comes before its chunks.
                 data, part = self.read(path), _ARRAY_PART.fullmatch(path)
                 if part and part[2]:
@@ -183,9 +179,7 @@ class Hdf5File:
                 if part:
                     layout = json.loads(data)
                     chunks = tuple(layout["chunk_grid"]["configuration"]["chunk_shape"])
-                    dataset = packed.create_dataset(
-                        part[1], layout["shape"], layout["data_type"], chunks=chunks
-                    )
+                    dataset = packed.create_dataset(part[1], layout["shape"], layout["data_type"], chunks=chunks)
                     dataset.attrs["zarr"] = data.decode()
                 else:
                     dataset = packed.create_dataset(path, data=np.frombuffer(data, np.uint8))

@@ -38,9 +38,7 @@ _STATUS: dict[type, int] = {BusyError: 429, NoEncoderError: 501}
 
 class EmbeddingRequest(BaseModel):
     input: Text | Annotated[list[Text], Field(min_length=1, max_length=limits.REQUEST_TEXTS)]
-    model: str | None = Field(
-        None, description="The store has one encoder. Another open_clip name is refused."
-    )
+    model: str | None = Field(None, description="The store has one encoder. Another open_clip name is refused.")
     encoding_format: Format = "float"
     dimensions: int | None = None
 
@@ -114,17 +112,13 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
             {
                 "object": "embedding",
                 "index": at,
-                "embedding": base64.b64encode(vector.tobytes()).decode()
-                if form == "base64"
-                else vector.tolist(),
+                "embedding": base64.b64encode(vector.tobytes()).decode() if form == "base64" else vector.tolist(),
                 "cut": cut,
             }
             for at, (vector, cut) in enumerate(answers)
         ]
         # OpenAI's clients need `usage`. Tokens aren't counted, since a cached text has none.
-        return _json(
-            {"object": "list", "data": data, "model": model, "usage": {"prompt_tokens": 0, "total_tokens": 0}}
-        )
+        return _json({"object": "list", "data": data, "model": model, "usage": {"prompt_tokens": 0, "total_tokens": 0}})
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -174,9 +168,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
             with searching:
                 index = searcher(store, request.dataset)
                 vector = index.vector_of(str(request.id)) if query is None else query
-                return _json(
-                    index.nearest(vector, request.k, is_text=query is not None, where=request.where).to_dict()
-                )
+                return _json(index.nearest(vector, request.k, is_text=query is not None, where=request.where).to_dict())
 
         return await run_in_threadpool(hits)
 
@@ -187,11 +179,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
     @app.get("/v1/objects")
     def objects(folder: str = "") -> Response:
         """The size and time of each of the store's objects below a folder. The command line reads through these."""
-        entries = (
-            store.objects.list(folder)
-            if not folder or (_PATH.fullmatch(folder) and folder[-1] == "/")
-            else {}
-        )
+        entries = store.objects.list(folder) if not folder or (_PATH.fullmatch(folder) and folder[-1] == "/") else {}
         return _json({path: entry for path, entry in entries.items() if _PATH.fullmatch(path)})
 
     @app.get("/v1/objects/{path:path}")

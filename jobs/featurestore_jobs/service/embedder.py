@@ -121,9 +121,7 @@ class Embedder:
                 self._queued -= sum(map(_room, batch))
 
     def _answer(self, kind: Kind, batch: list[_Request]) -> Answers:
-        inputs = {
-            key: value for request in batch if request.kind == kind for key, value in request.inputs.items()
-        }
+        inputs = {key: value for request in batch if request.kind == kind for key, value in request.inputs.items()}
         cache = self.store.cache(kind)
         cache.refresh()
         answers = self.cached(kind, list(inputs))
@@ -153,9 +151,7 @@ class Embedder:
                 for kind, answers in self._unwritten.items():
                     if answers:
                         vectors, cut = (np.array(column) for column in zip(*answers.values(), strict=True))
-                        self.store.cache(kind).add(
-                            as_keys(answers), vectors, cut=cut, runtime=encoder.runtime
-                        )
+                        self.store.cache(kind).add(as_keys(answers), vectors, cut=cut, runtime=encoder.runtime)
                     if self._writes % _WRITES_A_MERGE == 0:
                         compaction.merge(self.store.cache(kind))
         except (FeaturestoreError, OSError) as error:

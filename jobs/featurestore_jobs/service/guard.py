@@ -43,11 +43,7 @@ class Guard:
         if not public and (foreign or headers.get("sec-fetch-site", "none") not in ("none", "same-origin")):
             return refusal(403, "Web pages may not use this service.")
         offered = headers.get("authorization", "").encode("latin-1")
-        if (
-            self._token
-            and not public
-            and not secrets.compare_digest(offered, f"Bearer {self._token}".encode())
-        ):
+        if self._token and not public and not secrets.compare_digest(offered, f"Bearer {self._token}".encode()):
             return refusal(401, "This service needs its token. Set it in FEATURESTORE_TOKEN.")
         length = headers.get("content-length", "0")
         return refusal(413, _TOO_LARGE) if length.isdecimal() and int(length) > limits.REQUEST_BYTES else None

@@ -15,13 +15,9 @@ log = logging.getLogger("featurestore.service")
 _CONNECTIONS = 256
 
 
-def run(
-    store: Store, *, host: str, port: int, token: str, read_only: bool, on_ready: Callable[[str], object]
-) -> None:
+def run(store: Store, *, host: str, port: int, token: str, read_only: bool, on_ready: Callable[[str], object]) -> None:
     # Only with the protocol named does asyncio turn off Nagle's algorithm, which would add 40 ms to each answer.
-    with socket.socket(
-        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
-    ) as listener:
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP) as listener:
         try:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind((host, port))
@@ -37,10 +33,6 @@ def run(
         listener.listen(_CONNECTIONS)
         on_ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         config = uvicorn.Config(
-            app,
-            log_level="warning",
-            limit_concurrency=_CONNECTIONS,
-            timeout_keep_alive=30,
-            timeout_graceful_shutdown=5,
+            app, log_level="warning", limit_concurrency=_CONNECTIONS, timeout_keep_alive=30, timeout_graceful_shutdown=5
         )
         uvicorn.Server(config).run([listener])
