@@ -105,9 +105,7 @@ def honest_gap(gap: float, error: float, cut: float) -> tuple[float, float, floa
     return min(gap, float(estimate * error)), float(low * error), gap + _NORMAL.inv_cdf(0.975) * error
 
 
-def _finding(
-    images: Vectors, sentences: Vectors, everyone: _Population, one: _Candidate, cut: float
-) -> Finding:
+def _finding(images: Vectors, sentences: Vectors, everyone: _Population, one: _Candidate, cut: float) -> Finding:
     values, rows = everyone.values, one.rows
     gap = everyone.mean - float(values[rows].mean())
     error = max(everyone.spread, float(values[rows].std())) / np.sqrt(everyone.independent_rows(rows))

@@ -27,7 +27,6 @@ from featurestore.store.store import StoreLike, as_store
 from featurestore.vectors import Mask, top
 
 
-
 @dataclass(frozen=True)
 class WrongConcept:
     """A concept, and how many of its votes went to images of another class."""

@@ -231,7 +231,7 @@ class Scoring:
             weighting = "uniform" if method == "orca-b" else self.setup.weighting
             return orca.vote(self.ranking(k), len(self.classes), weighting)
         if method == "consensus":
-            from featurestore.analyzers.consensus import consensus
+            from featurestore.analyzers.consensus import consensus  # SciPy and FAISS take long to import.
 
             concepts = self.texts("descclip", k)
             return consensus(self.images, concepts, self._scored("orca-r", k), scale=logit_scale(self.store))
