@@ -13,6 +13,7 @@ _FLOOR = 2.0
 _ROUNDS, _PULL, _PRIOR_IMAGES = 2, 0.5, 30
 _LEARNING_ROWS, _LEARNING_SENTENCES = 8192, 2048
 _SAME_IMAGES = 0.8
+_TYPICAL = 0.7  # How much of what all images share is taken off a group before it is named.
 
 
 @dataclass(frozen=True)
@@ -76,28 +77,40 @@ def describe(images: Vectors, sentences: Vectors) -> list[Family]:
     chosen = _pursue(images, centre, _directions(learners, centre, texts))
 
     row, step = np.nonzero(chosen >= 0)
-    pairs = np.unique(chosen[row, step].astype(np.int64) * len(images) + row)
-    used, starts = np.unique(pairs // len(images), return_index=True)
-    rows_of = dict(zip(used.tolist(), np.split(pairs % len(images), starts[1:]), strict=False))
-    largest_first = sorted((s for s in rows_of if len(rows_of[s]) >= FEWEST_IMAGES), key=lambda s: -len(rows_of[s]))
-    means = unit(
-        np.array(
-            [mean_vector(images, rows_of[s][:: 1 + len(rows_of[s]) // 4096]) - centre for s in largest_first]
-        ).reshape(-1, len(centre))
-    )
-    head_of: dict[int, int] = {}
-    heads: list[int] = []
-    for at, sentence in enumerate(largest_first):
-        alike = means[heads] @ means[at]
-        best = int((texts @ means[at]).argmax())
-        if len(heads) and alike.max() > _SAME_IMAGES:
-            head_of[sentence] = largest_first[heads[alike.argmax()]]
-        elif best in head_of:  # A larger group's sentence fits these images better than their own does.
-            head_of[sentence] = head_of[best]
+    groups = _grouped(chosen[row, step], row)
+    if groups:
+        # A far-fetched sentence can win an unusual group just by being unusual too, so it must also fit the group.
+        means = [_rough_mean(images, rows) for rows in groups.values()]
+        best = (top(sentences @ (mean - _TYPICAL * centre), _SENTENCES_AN_IMAGE) for mean in means)
+        names = np.array([own if own in fitting else fitting[0] for own, fitting in zip(groups, best, strict=True)])
+        groups = _grouped(np.repeat(names, list(map(len, groups.values()))), np.concatenate(list(groups.values())))
+    return _families(images, centre, texts, groups)
+
+
+def _grouped(sentences: Indices, rows: Indices) -> dict[int, Indices]:
+    """From pairs of a sentence and a row, the distinct rows of each sentence that has enough."""
+    span = int(rows.max(initial=0)) + 1
+    pairs = np.unique(sentences.astype(np.int64) * span + rows)
+    used, starts = np.unique(pairs // span, return_index=True)
+    groups = zip(used.tolist(), np.split(pairs % span, starts[1:]), strict=False)
+    return {sentence: own for sentence, own in groups if len(own) >= FEWEST_IMAGES}
+
+
+def _rough_mean(images: Vectors, rows: Indices) -> Floats:
+    return mean_vector(images, rows[:: 1 + len(rows) // 4096])
+
+
+def _families(images: Vectors, centre: Vectors, texts: Vectors, groups: dict[int, Indices]) -> list[Family]:
+    """From the largest down, a group joins a family whose images look like its own, or whose sentence fits it best."""
+    families: list[dict[int, Indices]] = []
+    looks, heads = np.empty((len(groups), len(centre)), np.float32), dict[int, int]()
+    for sentence, rows in sorted(groups.items(), key=lambda group: -len(group[1])):
+        look = unit(_rough_mean(images, rows) - centre)
+        if (alike := looks[: len(families)] @ look).max(initial=-1) > _SAME_IMAGES:
+            families[alike.argmax()][sentence] = rows
+        elif (best := int((texts @ look).argmax())) in heads:
+            families[heads[best]][sentence] = rows
         else:
-            head_of[sentence] = sentence
-            heads.append(at)
-    families: dict[int, dict[int, Indices]] = {}
-    for sentence, head in head_of.items():
-        families.setdefault(head, {})[sentence] = rows_of[sentence]
-    return [Family(members, np.unique(np.concatenate(list(members.values())))) for members in families.values()]
+            looks[len(families)], heads[sentence] = look, len(families)
+            families.append({sentence: rows})
+    return [Family(members, np.unique(np.concatenate(list(members.values())))) for members in families]

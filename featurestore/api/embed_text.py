@@ -1,12 +1,15 @@
 """`embed-text`: fill the cache, so that a later analysis needs no torch."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from shlex import join
 
+import pyarrow as pa
+
 from featurestore.encoding import Choice, check_model, text_vectors
 from featurestore.files.concepts import ListsLike
-from featurestore.files.predictions import read_predictions
+from featurestore.files.predictions import Predictions, read_predictions
 from featurestore.files.tables import TableLike
 from featurestore.files.text import PathLike, clean_text, read_lines
 from featurestore.results import Result
@@ -14,8 +17,11 @@ from featurestore.scoring.options import Names, Options
 from featurestore.scoring.scoring import class_texts, predicted_texts
 from featurestore.sentences import built_in_sentences
 from featurestore.store.datasets import Dataset, load
+from featurestore.store.keys import text_keys
 from featurestore.store.store import Store, StoreLike, as_store
 from featurestore.vectors import Vectors
+
+log = logging.getLogger(__name__)
 
 SentencesLike = PathLike | Sequence[str]
 
@@ -33,18 +39,30 @@ def read_sentences(sentences: SentencesLike) -> list[str]:
     return list(dict.fromkeys(text for sentence in sentences if (text := clean_text(sentence, "the sentences"))))
 
 
+def _with_labels(labels: pa.Array | pa.ChunkedArray) -> list[str]:
+    return built_in_sentences(labels.unique().drop_null().to_pylist())
+
+
 def dataset_sentences(dataset: Dataset) -> list[str]:
     """The built-in sentences, and one for each of the dataset's labels."""
-    table = dataset.table
-    return built_in_sentences(table["label"].unique().drop_null().to_pylist() if "label" in table.column_names else [])
+    return _with_labels(dataset.table["label"]) if "label" in dataset.table.column_names else built_in_sentences()
 
 
-def sentence_vectors(store: Store, whole: Dataset, sentences: SentencesLike | None) -> tuple[list[str], Vectors]:
-    """The user's sentences, or else the dataset's."""
+def sentence_vectors(
+    store: Store, whole: Dataset, sentences: SentencesLike | None, predictions: Predictions | None = None
+) -> tuple[list[str], Vectors]:
+    """The user's sentences, or else the dataset's. Those for a table's labels join them if that needs no model."""
     texts, words = dataset_sentences(whole), [store.address, whole.version.dataset]
     if sentences is not None:
         texts = read_sentences(sentences) or texts
         words += ["--sentences", "FILE" if isinstance(sentences, list | tuple) else str(sentences)]
+    elif predictions and "label" not in whole.table.column_names and predictions.label is not None:
+        more = _with_labels(predictions.label)
+        if store.encoder or not store.cache("texts").lacks(text_keys(more)).any():
+            texts = more
+        else:
+            command = join([store.address, "--predictions", predictions.table.name])
+            log.warning("To try the table's class names as sentences too, run `featurestore embed-text %s`.", command)
     return texts, text_vectors(store, texts, command=join(words)).vectors
 
 
@@ -72,8 +90,10 @@ def embed_text(
     wanted = [*class_texts(chosen, "zeroshot", 1), *class_texts(chosen, "ensemble", 1)]
     wanted += [chosen.concept_text(cls, concept) for cls, own in chosen.concepts.items() for concept in own]
     wanted += read_sentences(list(texts)) + ([] if sentences is None else read_sentences(sentences))
-    if predictions is not None and (predicted := read_predictions(predictions).prediction) is not None:
-        wanted += predicted_texts(chosen, predicted.unique().to_pylist())
+    if predictions is not None:
+        given = read_predictions(predictions)
+        wanted += [] if given.prediction is None else predicted_texts(chosen, given.prediction.unique().to_pylist())
+        wanted += [] if given.label is None else _with_labels(given.label)
     if name:
         wanted += dataset_sentences(load(as_store(store), name))
     check_model(store, choice)

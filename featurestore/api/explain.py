@@ -264,7 +264,7 @@ def explain(
     options = Options(concepts, prompt, label_map, k, weighting, setup)
     scoring = Scoring(store, name, options, predictions=predictions, where=where)
     verdict = scoring.verdict(*scoring.one_method(None))
-    texts, vectors = sentence_vectors(store, scoring.whole, sentences)
+    texts, vectors = sentence_vectors(store, scoring.whole, sentences, scoring.predictions)
     texts, relevant = (texts, None) if relevance is None else _relevant_rows(scoring, relevance, texts)
     performance = scoring.performance(verdict)
     split_by = verdict.confidence if split == "confidence" else performance

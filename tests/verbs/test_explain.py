@@ -138,3 +138,13 @@ def test_a_large_dataset_gets_an_approximate_index_that_teammates_reuse(monkeypa
 def test_explain_takes_its_confidence_from_orca(store):
     [mode] = fs.explain(store, "photos", concepts=CONCEPTS, clusters=1, method="tops").methods["tops"].modes
     assert sorted(mode.examples) == [f"{colour}/5.png" for colour in sorted(COLOURS)]
+
+
+def test_a_tables_class_names_become_sentences_once_cached(empty, table, caplog):
+    fs.embed(empty, "set", name="set", no_labels=True)
+    table["label"] = [f"{id.split('/')[0]} bird" for id in IDS]
+    fs.explain("store.zarr", "set", predictions=table)
+    assert "embed-text store.zarr --predictions" in caplog.text
+    fs.embed_text(empty, predictions=table)
+    found = fs.explain("store.zarr", "set", predictions=table, per_cluster=30, method="tops")
+    assert "a photo of a blue bird" in found.methods["tops"].sentences
