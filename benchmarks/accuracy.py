@@ -158,7 +158,9 @@ def thresholds(space):
             np.savez(space.work / "part.npz", vectors=scoring.images[rows], **labels)
             fs.import_vectors(store, space.work / "part.npz", name=f"{name}-{draw}", force=True)
         found = fs.calibrate(store, f"calibration-{draw}", concepts=known, risk=0.1)
-        for name in ("known", "unknown"):
+        np.savez(space.work / "part.npz", vectors=fs.read(space.eurosat(), "eurosat").vectors[::10])
+        fs.import_vectors(store, space.work / "part.npz", name=f"satellite-{draw}")
+        for name in ("known", "unknown", "satellite"):
             table = fs.score(store, f"{name}-{draw}", setup=found.setup, method="orca-r").table
             passed = table["confidence"].to_numpy() >= found.threshold
             row(draw, f"{name} classes", 100 * passed.mean(), 100 * (1 - table["review"].to_numpy().mean()))
