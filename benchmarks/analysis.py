@@ -130,7 +130,10 @@ def million(space):
     bare = zarr.create_array(space.fresh("bare.zarr"), data=vectors, chunks=(8192, vectors.shape[1]), compressors=None)
     header("Reading all vectors", "Seconds", "÷ the plain way")
     ours = best_seconds(lambda: searcher(fs.Store(store.address), "set").dataset.vectors())
-    row("by id and checked, against a bare Zarr read", ours, ours / best_seconds(lambda: bare[:]))
+    arrays = list((space.work / "large.zarr/cache/imported").glob("*/vectors"))
+    stock = best_seconds(lambda: [zarr.open_array(array, mode="r")[:] for array in arrays])
+    row("by id and checked, against stock Zarr on the same arrays", ours, ours / stock)
+    row("the same, against one uncompressed Zarr array in large chunks", ours, ours / best_seconds(lambda: bare[:]))
     ours = best_seconds(lambda: widen(vectors))
     row("to float32, against NumPy's cast", ours, ours / best_seconds(lambda: vectors.astype(np.float32)))
 

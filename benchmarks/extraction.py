@@ -102,7 +102,7 @@ def texts(space):
 def decoding(space):
     files = [file.read_bytes() for file in sorted(space.images("planted").rglob("*.jpg"))[:500]]
     recipe = Preprocessing((224, 224), "crop", "bicubic", (), ())
-    seconds = best_seconds(lambda: [images.fit(images.decode_for(data, recipe, "fast"), recipe) for data in files])
+    seconds = best_seconds(lambda: [images.prepare(data, recipe, "fast") for data in files])
     print(f"\nOne core decodes and resizes {len(files) / seconds:.0f} JPEGs of 256 px a second.")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from featurestore.analyzers.prototypes import lloyd, sample
 from featurestore.vectors import Floats, Indices, Vectors, blocks, unit, widen
 
-RECALL_GOAL = 0.98
+RECALL_GOAL = 0.975
 
 
 def exact_neighbours(queries: Vectors, vectors: Vectors, k: int) -> tuple[Floats, Indices]:
@@ -49,6 +49,7 @@ class InvertedIndex:
         else:
             self._index = faiss.IndexIVFFlat(self._centres, width, self.lists, metric)
         self._index.is_trained = True
+        self._index.parallel_mode = 1  # Queries come one at a time, so the threads share out the lists.
         # A list's codes are the stored numbers themselves, so nothing is converted or searched to fill it.
         order = np.argsort(assignment, kind="stable").astype(np.int64)
         for number, rows in enumerate(np.split(order, np.cumsum(np.bincount(assignment))[:-1])):

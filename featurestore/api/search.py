@@ -112,7 +112,7 @@ def _image_vector(store: Store, image: PathLike) -> Vectors:
         raise FeaturestoreError(f"{image} can't be read: {error}.") from error
     encoder = get_encoder(store)
     identity = encoder.identity
-    pixels = images.fit(images.decode_for(data, identity.preprocessing, identity.precision), identity.preprocessing)
+    pixels = images.prepare(data, identity.preprocessing, identity.precision)[0]
     return checked(encoder.encode_images(pixels[None]), encoder)
 
 

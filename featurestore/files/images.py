@@ -20,7 +20,8 @@ THUMBNAIL_SIDE = 160
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO", "QOI", "TGA")
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 _LONGEST_WHOLE_RESIZE = 16
-_DRAFT_MARGIN = 6  # At 3 times the model's size, smooth photos miss the tolerance of `fast`.
+_DRAFT_MARGIN = 6  # At 3 times the model's size, too little of the tolerance of `fast` is left for bf16.
+_SMOOTH = 3  # Mean absolute second difference, in grey levels.
 
 
 class UnreadableError(FeaturestoreError):
@@ -45,14 +46,16 @@ def decode(data: bytes, *, needed: int | None = None) -> Image.Image:
         raise UnreadableError("the file is empty")
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > limits.IMAGE_PIXELS:
+        if (area := image.width * image.height) > limits.IMAGE_PIXELS:
             raise Image.DecompressionBombError
         if needed:
             image.draft(None, (needed, needed))
         image.load()
         with suppress(SyntaxError, ValueError, TypeError, OSError):  # Viewers show a photo whose EXIF is broken.
             ImageOps.exif_transpose(image, in_place=True)
-        return _as_seen(image)
+        image = _as_seen(image)
+        image.info["drafted"] = image.width * image.height < area
+        return image
     except Image.DecompressionBombError:
         raise UnreadableError(f"it has more pixels than the limit of {limits.IMAGE_PIXELS:,}") from None
     except Image.UnidentifiedImageError:
@@ -128,9 +131,17 @@ def fit(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
     return np.asarray(image.resize((width, height), method, box=box))
 
 
-def decode_for(data: bytes, preprocessing: Preprocessing, precision: str) -> Image.Image:
-    """At `fast` precision, a large JPEG is decoded at a fraction of its size, still well above the model's."""
-    return decode(data, needed=_DRAFT_MARGIN * max(preprocessing.size) if precision == "fast" else None)
+def prepare(data: bytes, preprocessing: Preprocessing, precision: str) -> tuple[Pixels, Image.Image]:
+    """The model's input, and the picture. At `fast` precision, a large JPEG is decoded at a fraction of its size.
+
+    That flips the last bit of some pixels, which CLIP notices in a smooth picture, so such a one is decoded in full.
+    """
+    needed = _DRAFT_MARGIN * max(preprocessing.size)
+    image = decode(data, needed=needed if precision == "fast" else None)
+    pixels = fit(image, preprocessing)
+    if image.info["drafted"] and np.abs(np.diff(pixels[..., 1].astype(np.int16), 2)).mean() < _SMOOTH:
+        return prepare(data, preprocessing, "exact")
+    return pixels, image
 
 
 def thumbnail(image: Image.Image) -> bytes:

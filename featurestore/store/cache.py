@@ -24,6 +24,11 @@ class LackingError(FeaturestoreError):
         self.places = places
 
 
+def _run(rows: Indices) -> Indices | slice:
+    """Consecutive rows as a slice, which spares a copy."""
+    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+
+
 class _Listing:
     """The segments seen at one moment. It never changes, so threads can share it."""
 
@@ -116,7 +121,8 @@ class Cache:
         def copy(number: int) -> None:
             segment, chunk = listing.chunks[number]
             wanted = rows[bounds[number] : bounds[number + 1]]
-            vectors[wanted] = segment.read_chunk(self.records, chunk)[places[wanted] - listing.starts[number]]
+            held = segment.read_chunk(self.records, chunk)
+            vectors[_run(wanted)] = held[_run(places[wanted] - listing.starts[number])]
 
         self.records.each(copy, np.flatnonzero(np.diff(bounds)).tolist())
         return vectors

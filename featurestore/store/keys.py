@@ -12,6 +12,7 @@ from featurestore.vectors import Indices
 Kind = Literal["images", "texts", "imported"]
 KINDS: tuple[Kind, ...] = ("images", "texts", "imported")
 KEY_BYTES = 16
+_PLACE_BITS, _PLACE = np.uint64(32), np.uint64(2**32 - 1)
 Keys = NDArray[np.void]
 
 
@@ -36,27 +37,30 @@ def _halves(keys: Keys) -> NDArray[np.uint64]:
     return np.ascontiguousarray(keys).view("<u8").reshape(-1, 2)
 
 
+def _sorted_tags(keys: Keys) -> NDArray[np.uint64]:
+    """A key's first 32 bits above its place. Sorting such numbers is several times as fast as an argsort."""
+    return np.sort(_halves(keys)[:, 0] << _PLACE_BITS | np.arange(len(keys), dtype=np.uint64))
+
+
 class KeyIndex:
-    """Finds the first place of a key among many, in 24 bytes a key."""
+    """Finds the first place of a key among up to 2³² others, in 8 bytes a key beside the keys."""
 
     def __init__(self, keys: Keys) -> None:
-        halves = _halves(keys)
-        self._order = np.argsort(halves[:, 0], kind="stable")
-        self._first, self._second = halves[self._order, 0], halves[self._order, 1]
+        self._keys, self._tags = keys, _sorted_tags(keys)
 
     def find(self, keys: Keys) -> Indices:
         """Each key's first place, or -1."""
-        first, second = _halves(keys).T
-        places = np.full(len(keys), -1)
-        pending = np.argsort(first)
-        at = np.searchsorted(self._first, first[pending])
-        while len(pending):
-            possible = at < len(self._first)
-            possible[possible] = self._first[at[possible]] == first[pending[possible]]
-            pending, at = pending[possible], at[possible]
-            found = self._second[at] == second[pending]
-            places[pending[found]] = self._order[at[found]]
-            pending, at = pending[~found], at[~found] + 1
+        places, tags = np.full(len(keys), -1), _sorted_tags(keys)
+        rows, starts = (tags & _PLACE).view(np.int64), tags & ~_PLACE
+        at = np.searchsorted(self._tags, starts)
+        while len(self._tags) and len(rows):
+            met = self._tags.take(at, mode="clip")
+            possible = (at < len(self._tags)) & (met & ~_PLACE == starts)
+            place = (met & _PLACE).view(np.int64)
+            ours, theirs = _halves(self._keys[place]), _halves(keys[rows])
+            found = possible & (ours[:, 0] == theirs[:, 0]) & (ours[:, 1] == theirs[:, 1])
+            places[rows[found]] = place[found]
+            rows, starts, at = (values[possible & ~found] for values in (rows, starts, at + 1))
         return places
 
 

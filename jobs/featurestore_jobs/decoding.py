@@ -53,11 +53,10 @@ def _decode_task(
     outcomes: list[tuple[bytes | None, str]] = []
     for at, data in enumerate(files):
         try:
-            image = images.decode_for(data, recipe.preprocessing, recipe.precision)
+            pixels[at], image = images.prepare(data, recipe.preprocessing, recipe.precision)
         except images.UnreadableError as error:
             outcomes.append((None, str(error)))
             continue
-        pixels[at] = images.fit(image, recipe.preprocessing)
         outcomes.append((images.thumbnail(image) if recipe.thumbnails else None, ""))
         del image
     return outcomes

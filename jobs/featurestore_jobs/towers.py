@@ -1,10 +1,9 @@
 """Faster forward passes for open_clip's standard transformers, with the same weights and results.
 
 They skip what can't reach the output: in the last block, every token but the one that is pooled; in texts, the
-padding, and words that several texts begin with. On x86 CPUs, oneDNN does the products with the activation fused.
+padding, and words that several texts begin with. With AVX-512, oneDNN does the products with the activation fused.
 """
 
-import platform
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +17,11 @@ _QUICK_GELU = 1.702
 
 
 def uses_onednn(device: torch.device, dtype: torch.dtype) -> bool:
-    if (
-        device.type != "cpu"
-        or platform.machine() not in ("x86_64", "AMD64")
-        or not torch.backends.mkldnn.is_available()
-    ):
+    """torch's default, MKL, leaves AVX-512 unused on AMD's CPUs. With only AVX2, it is the faster of the two."""
+    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX512":
         return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    supported = dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return torch.backends.mkldnn.is_available() and supported
 
 
 class _Linear:

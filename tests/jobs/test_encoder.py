@@ -18,7 +18,7 @@ from fakes import write
 from featurestore.encoder import Preprocessing
 from featurestore.errors import FeaturestoreError
 from featurestore.files import images, samples
-from featurestore_jobs import checkpoints
+from featurestore_jobs import checkpoints, towers
 from featurestore_jobs.clip_encoder import ClipEncoder
 
 TEXTS = ["a photo of a cat", "a photo of a cat, whiskers", "a photo", "Été 猫 =1+1", "a photo of a cat", "word " * 100]
@@ -105,17 +105,15 @@ def test_bfloat16_meets_the_fast_tolerance(pictures):
     assert encoder.runtime["compute"] == "bfloat16"
 
 
-def test_a_large_jpeg_decoded_at_a_fraction_meets_the_fast_tolerance(tmp_path):
+def test_a_large_jpeg_is_decoded_at_a_fraction_unless_it_is_smooth(tmp_path):
     rng, encoder, decoded = np.random.default_rng(0), load(), {"fast": [], "exact": []}
-    for name in ("astronaut", "chelsea", "coffee", "rocket", "immunohistochemistry", "hubble_deep_field"):
+    for name in ("astronaut", "chelsea", "coffee", "immunohistochemistry", "hubble_deep_field", "colorwheel"):
         picture = Image.fromarray(getattr(skimage.data, name)()).resize((4000, 3000))
         grainy = np.asarray(picture) + rng.integers(-6, 7, (3000, 4000, 1), np.int16)
-        Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save("large.jpg", quality=90)
+        Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(file := tmp_path / "large.jpg", quality=90)
         for precision, found in decoded.items():
-            found.append(
-                images.decode_for((tmp_path / "large.jpg").read_bytes(), encoder.identity.preprocessing, precision)
-            )
-    assert decoded["fast"][0].size == (2000, 1500)
+            found.append(images.prepare(file.read_bytes(), encoder.identity.preprocessing, precision)[1])
+    assert [picture.width for picture in decoded["fast"]] == [2000] * 5 + [4000]
     assert_fast_tolerance(cosines(encode(encoder, decoded["fast"]), encode(encoder, decoded["exact"])))
 
 
@@ -126,6 +124,16 @@ def test_resizing_equals_open_clips(resize, mode, size):
     stock = open_clip.image_transform(224, is_train=False, resize_mode=mode, mean=(0, 0, 0), std=(1, 1, 1))
     expected = (255 * stock(picture)).round().permute(1, 2, 0).numpy()
     np.testing.assert_array_equal(images.fit(picture, Preprocessing((224, 224), resize, "bicubic", (), ())), expected)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_both_cpu_back_ends_agree(tiny_model, pictures, monkeypatch):
+    found = []
+    for onednn in (False, True):
+        monkeypatch.setattr(towers, "uses_onednn", lambda *_, onednn=onednn: onednn)
+        encoder = ClipEncoder(tiny_model, precision="exact", device="cpu")
+        found.append(np.r_[encode(encoder, pictures), encoder.encode_texts(TEXTS)[0]])
+    np.testing.assert_allclose(*found, atol=1e-5)
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(tiny_model, pictures):

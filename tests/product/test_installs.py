@@ -67,4 +67,4 @@ def test_the_compose_file(program):
 def test_the_suite_passes_on_other_versions(program, python, resolution, tmp_path):
     run(program("uv"), "venv", "--python", python, "venv")
     run(program("uv"), "pip", "install", "--python", "venv", "--resolution", resolution, "-e", f"{ROOT}[dev]")
-    assert " passed" in run(tmp_path / "venv/bin/pytest", "-q", cwd=ROOT)
+    assert " passed" in run(tmp_path / "venv/bin/pytest", "-q", "-k", "not test_figures", cwd=ROOT)

@@ -149,9 +149,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
             own = identity()
             try:
                 with decoding:
-                    return images.fit(
-                        images.decode_for(contents[at], own.preprocessing, own.precision), own.preprocessing
-                    )
+                    return images.prepare(contents[at], own.preprocessing, own.precision)[0]
             except images.UnreadableError as error:
                 raise HTTPException(400, f"File {at + 1} can't be read: {error}.") from error
 
