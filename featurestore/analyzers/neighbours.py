@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from featurestore.analyzers.faiss_loader import load_faiss
 from featurestore.analyzers.prototypes import lloyd, sample
 from featurestore.vectors import Floats, Indices, Vectors, blocks, unit, widen
 
@@ -12,8 +13,7 @@ RECALL_GOAL = 0.975
 
 def exact_neighbours(queries: Vectors, vectors: Vectors, k: int) -> tuple[Floats, Indices]:
     """Cosines and rows of each query's min(k, len(vectors)) nearest vectors, nearest first."""
-    import faiss
-
+    faiss = load_faiss()
     queries, k = widen(queries), min(k, len(vectors))
     heap = faiss.ResultHeap(len(queries), k, keep_max=True)
     step = max(16_384, k)
@@ -36,8 +36,7 @@ def make_lists(vectors: Vectors, *, seed: int = 0) -> tuple[Vectors, Indices]:
 
 class InvertedIndex:
     def __init__(self, vectors: Vectors, centres: Vectors, assignment: Indices) -> None:
-        import faiss
-
+        faiss = load_faiss()
         width, metric = vectors.shape[1], faiss.METRIC_INNER_PRODUCT
         self._centres = faiss.IndexFlatIP(width)
         self._centres.add(centres)
@@ -60,8 +59,7 @@ class InvertedIndex:
 
     def search(self, queries: Vectors, k: int, probes: int) -> tuple[Floats, Indices]:
         """Probes more lists until there are k hits, since FAISS pads short results with -1."""
-        import faiss
-
+        faiss = load_faiss()
         k = min(k, self._index.ntotal)
         while True:
             params = faiss.SearchParametersIVF(nprobe=min(probes, self.lists))

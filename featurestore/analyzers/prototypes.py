@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from featurestore.analyzers.faiss_loader import load_faiss
 from featurestore.vectors import Floats, Indices, Vectors, blocks, unit, widen
 
 _RESTARTS = 3
@@ -34,8 +35,7 @@ def sample(vectors: Vectors, most: int, rng: np.random.Generator) -> Vectors:
 
 def lloyd(points: Vectors, centres: Vectors, *, rounds: int) -> tuple[Vectors, float]:
     """Refine centres with FAISS, on a GPU where it has one. Also gives the sum of squared distances."""
-    import faiss
-
+    faiss = load_faiss()
     model = faiss.Kmeans(
         points.shape[1],
         len(centres),

@@ -51,7 +51,8 @@ def _from_yaml(text: str, path: PathLike) -> Any:
 
 
 def _parse(path: PathLike) -> Any:
-    text = read_text(path)
+    if not (text := read_text(path)).strip():
+        raise FeaturestoreError(f"{path} is empty.")
     try:
         if Path(path).suffix.lower() == ".json":
             return json.loads(text, object_pairs_hook=_Pairs, parse_int=str, parse_float=str)

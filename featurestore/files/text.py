@@ -30,7 +30,7 @@ def read_text(path: PathLike, *, most: int = limits.TEXT_FILE_BYTES) -> str:
         text = "\0"
     if "\0" in text:
         raise FeaturestoreError(
-            f"{path} is not UTF-8 text; it may be UTF-16 or in a Windows code page. "
+            f"{path} is not UTF-8 text; it may be UTF-16, be in a Windows code page, or hold NUL bytes. "
             'Save it as UTF-8 (in Excel, as "CSV UTF-8" or .xlsx).'
         )
     return text
