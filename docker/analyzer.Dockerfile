@@ -2,11 +2,11 @@
 FROM python:3.13-slim
 
 ENV PIP_NO_CACHE_DIR=1 FEATURESTORE_CACHE=/tmp/featurestore
+RUN useradd --create-home --uid 1000 featurestore
 WORKDIR /src
 COPY . .
 RUN pip install .
 
-RUN useradd --create-home --uid 1000 featurestore
 USER 1000
 WORKDIR /data
 ENTRYPOINT ["featurestore"]

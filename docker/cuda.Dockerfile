@@ -3,12 +3,13 @@
 FROM python:3.13-slim
 
 ENV PIP_NO_CACHE_DIR=1 FEATURESTORE_CACHE=/tmp/featurestore HF_HOME=/models NVIDIA_DRIVER_CAPABILITIES=compute,utility
+RUN useradd --create-home --uid 1000 featurestore && install -d -m 1777 /models
 WORKDIR /src
 COPY . .
 # Both FAISS packages install the module `faiss`, so one must go before the other comes.
+# hadolint ignore=DL3013
 RUN pip install ".[extract,serve]" && pip uninstall --yes faiss-cpu && pip install faiss-gpu==1.15.1
 
-RUN useradd --create-home --uid 1000 featurestore && install -d -m 1777 /models
 USER 1000
 WORKDIR /data
 ENTRYPOINT ["featurestore"]

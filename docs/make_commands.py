@@ -9,8 +9,8 @@ from featurestore_cli.main import app
 
 INTRODUCTION = """# Commands
 
-Every command takes `--json`, and then prints one JSON object. Progress and notices go to stderr. The exit status is 0
-when done, 1 on failure, 2 on wrong usage and 130 after Ctrl-C. This page is made from `--help`.
+Every command takes `--json`, and then prints one JSON object. Progress, notices and errors go to stderr. The exit
+status is 0 when done, 1 on failure, 2 on wrong usage and 130 after Ctrl-C. This page is made from `--help`.
 """
 
 

@@ -57,7 +57,7 @@ def score(
         label_map=label_map, k=k, weighting=weighting, setup=setup, method=method, where=where,
         threshold=threshold, review=review, allow_seen=allow_seen, save=save, out=out, report=report, images=images,
     )  # fmt: skip
-    finish(result, json, show.scores, out, report)
+    finish(result, json, show.scores, save and f"the set-up {save}", out, report)
 
 
 @app.command(epilog="Example: featurestore why features.zarr val cat/001.jpg --concepts concepts.json")
@@ -99,7 +99,8 @@ def calibrate(
     where: o.Where = None,
     group: o.Group = None,
     save: Annotated[
-        str | None, Option(metavar="NAME", help="The set-up's name. The default is NAME-calibrated.")
+        str | None,
+        Option(metavar="NAME", help="The set-up's name. The default is NAME-calibrated, or NAME-model-calibrated."),
     ] = None,
     encoder: o.Encoder = None,
     json: o.Json = False,

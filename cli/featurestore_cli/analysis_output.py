@@ -34,7 +34,8 @@ def scores(result: Scores) -> None:
         if any(own.auroc is None for own in result.methods.values()):
             say("A dash means undefined: every prediction is right, every one is wrong, or none can be judged.")
     else:
-        say(f"Without labels there are no metrics. The least confident by {result.method}; --out lists all:")
+        say("No prediction is known to be right or wrong, so there are no metrics.")
+        say(f"The least confident by {result.method}; --out lists all:")
         rows = ([r["id"], r.get("prediction", ""), f"{r['confidence']:.4g}"] for r in result.table[:10].to_pylist())
         table(["id", "prediction", "confidence"], rows, words=2)
     if result.wrong_concepts:
@@ -70,13 +71,13 @@ def calibrated(result: Calibrated) -> None:
     if result.threshold is None:
         say(
             f"There is no threshold: {result.rows:,} labelled images can't show that any keeps "
-            f"{result.method}'s error under {result.risk:.1%}."
+            f"{result.method}'s error under {100 * result.risk:g}%."
         )
         say("Label more images, allow a higher --risk, or improve the model.")
         return
     say(f"Accept at {result.method} confidence ≥ {result.threshold}.")
     say(f"That accepts {result.coverage:.1%} of these {result.rows:,} images, of which {result.error:.1%} are wrong.")
-    say(f"On images like these, the error among the accepted is under {result.risk:.1%} with 95% confidence.")
+    say(f"On images like these, the error among the accepted is under {100 * result.risk:g}% with 95% confidence.")
     if result.setup:
         own = " --predictions TABLE" if result.method == "model" else ""
         say(f"Apply it with: featurestore score STORE NAME --setup {result.setup}{own} --out review.csv")

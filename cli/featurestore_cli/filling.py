@@ -75,7 +75,9 @@ def embed(
     layout: Annotated[
         str | None, Option(metavar="PATTERN", help='Columns from the path, as "{domain}/{label}".')
     ] = None,
-    no_labels: Annotated[bool, Option("--no-labels", help="Take no labels from folder names.")] = False,
+    no_labels: Annotated[
+        bool, Option("--no-labels", help="Drop the labels, and take none from folders until --layout.")
+    ] = False,
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Only the images that match.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Not the images that match.")] = None,
     append: o.Append = False,

@@ -58,12 +58,13 @@ def calibrate(
 ) -> Calibrated:
     """From labelled images, the laxest threshold whose error is under `risk` with 95% confidence.
 
-    It is saved as the set-up `save`, by default NAME-calibrated.
+    It is saved as the set-up `save`, by default NAME-calibrated, or NAME-model-calibrated with `predictions`.
     """
     if not 0 < (risk := parse_share(risk, "--risk")) < 1:
         raise UsageError("--risk must lie between 0 and 1, such as 0.05.")
     store = as_store(store)
-    saved_as = check_name(save or f"{name.partition('@')[0][:88]}-calibrated", "set-up")
+    suffix = "calibrated" if predictions is None else "model-calibrated"
+    saved_as = check_name(save or f"{name.partition('@')[0][:80]}-{suffix}", "set-up")
     options = Options(concepts, prompt, label_map, k, weighting, setup)
     scoring = Scoring(store, name, options, predictions=predictions, where=where)
     how = scoring.one_method(method)

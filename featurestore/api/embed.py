@@ -98,8 +98,15 @@ def embed(
             kept_layout = "" if no_labels or not current else current.content.layout or ""
         else:
             kept_layout = layout or (current.content.layout if current else None)  # type: ignore[assignment]
-        draft = _draft(found, rows, failed, table, layout, kept_layout, no_labels=no_labels)
+        labelled = bool(current and "label" in current.content.columns)
+        draft = _draft(found, rows, failed, table, layout, kept_layout, no_labels=no_labels, labelled=labelled)
         change = publish(store, name, draft, append=append, force=force)
+        if append and current and change.changed and found.location not in pictures.sources(store.records, name):
+            log.warning(
+                "%d images had the ids of earlier ones from another source, and replaced them. To keep both, undo "
+                "this with `featurestore settle STORE %s`, and embed a folder above the two.",
+                *(change.changed, current.reference),
+            )
         pictures.note_source(store.records, name, found.location)
         _cache_sentences(store, change.version.reference)
     content = change.version.content
@@ -164,7 +171,9 @@ def _draft(
     kept_layout: str | None,
     *,
     no_labels: bool,
+    labelled: bool,
 ) -> Draft:
+    """Once a dataset is `labelled` by its folders, they go on naming the labels, even if only one is left."""
     ids = [row.id for row in rows]
     brought = [source.columns[id] for id in ids] if source.columns else [row.columns for row in rows]
     names = set(chain.from_iterable(brought)) - ({"label"} if no_labels else set())
@@ -177,7 +186,7 @@ def _draft(
     elif "label" in columns:
         defaults = {}
     else:  # The name of a shard is no folder.
-        defaults = folder_labels([row.id.removeprefix(f"{row.file}/") for row in rows])
+        defaults = folder_labels([row.id.removeprefix(f"{row.file}/") for row in rows], fewest=1 if labelled else 2)
     return Draft(
         "images",
         pa.table({"id": _text(ids), "key": key_column(as_keys(row.key for row in rows)), **columns}),

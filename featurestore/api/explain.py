@@ -206,7 +206,7 @@ def _gathered(groups: dict[str, dict[str, Explanation]], method: str) -> Explana
 def _relevant_rows(scoring: Scoring, relevance: TableLike, texts: list[str]) -> tuple[list[str], list[Indices]]:
     """The sentences followed by any that only the table has, and the analysed rows that each is true of."""
     table, cells = read_relevance(relevance)
-    places, named = locate(table, scoring.whole.ids, repeats=True), Coded.of(cells)
+    places, named = locate(table, scoring.whole.ids, repeats=True, sources=scoring.whole.sources), Coded.of(cells)
     if unknown := int((places < 0).sum()):
         log.warning("%s has %d rows for unknown images.", table.name, unknown)
     rows = np.where(places < 0, -1, scoring.restricted(scoring.whole)[places])

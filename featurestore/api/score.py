@@ -24,7 +24,7 @@ from featurestore.store.keys import as_keys
 from featurestore.store.records import check_name
 from featurestore.store.setups import Calibration
 from featurestore.store.store import StoreLike, as_store
-from featurestore.vectors import Mask, top
+from featurestore.vectors import Indices, Mask, top
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,16 @@ def score(
         raise UsageError("This set-up's threshold is for your own model's confidences. Give --predictions.")
     if threshold is not None:
         _check_threshold_fits(scoring, main, threshold)
+        if main == "model" and threshold > 0 and scoring.predictions and scoring.predictions.from_entropy:
+            raise UsageError(
+                f"Confidence is minus the entropy here. To review above {threshold}, give --threshold=-{threshold}."
+            )
     scoring.prepare(list(methods.values()))
     verdicts = {shown: scoring.verdict(*how) for shown, how in methods.items()}
     verdict = verdicts[main]
 
-    flagged, summary = _review(scoring, verdict, calibration, threshold, share)
+    order = np.argsort(verdict.rank, kind="stable") if share is None else _untied(scoring, verdict, methods[main][1])
+    flagged, summary = _review(scoring, verdict, order, calibration, threshold, share)
     result = Scores(
         name=scoring.dataset.version.dataset,
         version=scoring.dataset.version.id,
@@ -126,7 +131,7 @@ def score(
         method=main,
         review=summary,
         wrong_concepts=_wrong_concepts(scoring, methods),
-        table=_queue(scoring, verdict, flagged),
+        table=_queue(scoring, verdict, flagged).take(order),
     )
     if save:
         with store.writing():
@@ -173,8 +178,21 @@ def _check_threshold_fits(scoring: Scoring, method: str, threshold: float) -> No
         )
 
 
+def _untied(scoring: Scoring, verdict: Verdict, k: int) -> Indices:
+    """Least confident first. Ties go by DescCLIP's confidence or else by chance, never by the ids' order."""
+    from_concepts = verdict.predicted and verdict.predicted.names is scoring.classes
+    if from_concepts and len(np.unique(verdict.rank)) < len(verdict.rank):
+        return np.lexsort((scoring.verdict("descclip-msp", k).rank, verdict.rank))
+    return np.lexsort((scoring.dataset.keys.view("<u8")[::2], verdict.rank))
+
+
 def _review(
-    scoring: Scoring, verdict: Verdict, calibration: Calibration | None, threshold: float | None, share: float | None
+    scoring: Scoring,
+    verdict: Verdict,
+    order: Indices,
+    calibration: Calibration | None,
+    threshold: float | None,
+    share: float | None,
 ) -> tuple[Mask | None, Review | None]:
     far = np.zeros(len(verdict.rank), bool)
     if calibration:
@@ -190,7 +208,7 @@ def _review(
         flagged = far | (verdict.confidence < threshold)
     elif share is not None:
         flagged = far.copy()
-        flagged[np.argsort(verdict.rank, kind="stable")[: math.ceil(round(share * len(far), 6))]] = True
+        flagged[order[: math.ceil(round(share * len(far), 6))]] = True
     else:
         return None, None
     judged = verdict.correct[~flagged & verdict.known]
@@ -215,7 +233,7 @@ def _queue(scoring: Scoring, verdict: Verdict, flagged: Mask | None) -> pa.Table
         columns["correct"] = pa.array(verdict.correct == 1, mask=~verdict.known)
     if flagged is not None:
         columns["review"] = flagged
-    return pa.table(columns).take(np.argsort(verdict.rank, kind="stable"))
+    return pa.table(columns)
 
 
 def _wrong_concepts(scoring: Scoring, methods: dict[str, tuple[str, int]]) -> list[WrongConcept]:

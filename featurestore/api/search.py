@@ -129,7 +129,9 @@ def search(
     """Scores are cosines. Pass an open Store to keep the index in memory between calls."""
     text = clean_text(text or "", "the query")
     if bool(text) + bool(image) + bool(id) != 1 or k < 1:
-        raise UsageError("Search needs exactly one of a text, --image and --id, and a -k of at least 1.")
+        raise UsageError(
+            "Search needs a store, a dataset's name, exactly one of a text, --image and --id, and a -k of at least 1."
+        )
     store = as_store(store)
     index = searcher(store, name)
     if text:

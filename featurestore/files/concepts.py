@@ -97,10 +97,8 @@ def read_concepts(source: ListsLike) -> Lists:
 
 
 def read_label_map(source: ListsLike) -> Lists:
-    name, label_map = _read_lists(source, example='{"SeaLake": "sea or lake"}')
-    if empty := [label for label, classes in label_map.items() if not classes]:
-        raise FeaturestoreError(f"In {name}, {empty[0]!r} maps to no class. Give it one, or delete it.")
-    return label_map
+    """A label that maps to no class is no label."""
+    return _read_lists(source, example='{"SeaLake": "sea or lake"}')[1]
 
 
 def write_concepts(path: PathLike, concepts: Mapping[str, Iterable[str]]) -> None:

@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -62,15 +62,17 @@ class _Spellings:
         return self.endings.get(path, -1), ""
 
 
-def locate(table: Table, ids: pa.Array | pa.ChunkedArray, *, repeats: bool = False) -> Indices:
-    """For each row of the table, its row among `ids`, or -1. `ids` must be the whole dataset's."""
+def locate(
+    table: Table, ids: pa.Array | pa.ChunkedArray, *, repeats: bool = False, sources: Collection[str] = ()
+) -> Indices:
+    """For each row of the table, its row among `ids`, or -1. `ids` are a whole dataset's, embedded from `sources`."""
     ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
     given = table.texts("id", required=True, trim=False)
     if not repeats:
         table.check_distinct(given)
     rows = pc.fill_null(pc.index_in(given, ids), -1).to_numpy().copy()
     if len(loose := np.flatnonzero(rows < 0)) and (repeats or len(rows) - len(loose) < len(ids)):
-        _locate_loosely(table, given, ids, rows, loose, repeats=repeats)
+        _locate_loosely(table, given, ids, rows, loose, sources, repeats=repeats)
     if (rows < 0).all():
         digits = " A spreadsheet may have dropped leading zeros." if given[0].as_py().isdigit() else ""
         raise FeaturestoreError(
@@ -81,13 +83,24 @@ def locate(table: Table, ids: pa.Array | pa.ChunkedArray, *, repeats: bool = Fal
 
 
 def _locate_loosely(
-    table: Table, given: pa.Array, ids: pa.Array, rows: Indices, loose: Indices, *, repeats: bool
+    table: Table,
+    given: pa.Array,
+    ids: pa.Array,
+    rows: Indices,
+    loose: Indices,
+    sources: Collection[str],
+    *,
+    repeats: bool,
 ) -> None:
     spellings = _Spellings(ids.to_pylist())
     claims: dict[int, tuple[int, str]] = {int(row): (at, "") for at, row in enumerate(rows) if row >= 0}
     exact = set(claims)
-    for at, id in zip(loose.tolist(), given.take(loose).to_pylist(), strict=True):
-        row, folders = spellings.find(id)
+    spelt = given.take(loose).to_pylist()
+    found, homes = list(map(spellings.find, spelt)), {_path(source).rpartition("/")[2] for source in sources}
+    own = {folders for folders in {folders for _, folders in found} if folders[:-1].rpartition("/")[2] in homes} - {""}
+    for at, id, (row, folders) in zip(loose.tolist(), spelt, found, strict=True):
+        if own and folders and folders not in own:
+            continue  # Beside "val/1.jpg" from the source folder, "train/1.jpg" is another image.
         if row == _SEVERAL:
             ending = _stem(_path(id)).rpartition("/")[2]
             fits = [ids[r].as_py() for r, path in enumerate(spellings.paths) if _stem(path).endswith(ending)]
@@ -108,6 +121,12 @@ def _locate_loosely(
     prefixed = [row for row, (_, folders) in claims.items() if folders]
     if 0 < len(prefixed) < len(exact) and np.count_nonzero(rows < 0) > len(prefixed):
         rows[np.isin(rows, prefixed)] = -1
+    elif prefixed and homes and not own:
+        example = given[claims[prefixed[0]][0]].as_py()
+        log.warning(
+            "Taking %r in %s for the image %r, though that came from a folder called %s. Check that they are the same.",
+            *(example, table.name, ids[prefixed[0]].as_py(), min(homes)),
+        )
 
 
 def note_overlap(table: Table, rows: Indices, images: int) -> None:

@@ -8,10 +8,10 @@ from featurestore.errors import FeaturestoreError, UsageError, listing
 Columns = dict[str, list[str | None]]
 
 
-def folder_labels(ids: Sequence[str]) -> Columns:
-    """The name of each image's own folder, where the images lie in two or more subfolders."""
+def folder_labels(ids: Sequence[str], *, fewest: int = 2) -> Columns:
+    """The name of each image's own folder, where the images lie in at least `fewest` subfolders."""
     folders = [id.rpartition("/")[0] for id in ids]
-    if len(set(folders) - {""}) < 2:
+    if len(set(folders) - {""}) < fewest:
         return {}
     return {"label": [folder.rpartition("/")[2] or None for folder in folders]}
 

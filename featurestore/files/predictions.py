@@ -14,6 +14,7 @@ from featurestore.files.tables import Table, TableLike, read_table
 from featurestore.files.text import clean_text, existing
 from featurestore.vectors import Floats
 
+_COLUMNS = ("id", "confidence", "entropy", "prediction", "label", "correct", "performance", "review")
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "y", "t", "wahr", "vrai", "verdadero")
 _FALSE = ("0", "0.0", "0,0", "false", "no", "n", "f", "falsch", "faux", "falso")
 
@@ -30,6 +31,14 @@ class Predictions:
     correct: Floats | None = None
     performance: Floats | None = None
     classes: list[str] | None = None
+
+    @property
+    def from_entropy(self) -> bool:
+        return "entropy" in self.table and "confidence" not in self.table
+
+    @property
+    def unused(self) -> list[str]:
+        return [column for column in self.table.data.column_names if column not in _COLUMNS]
 
 
 def _truths(table: Table, column: str) -> Floats:

@@ -1,5 +1,6 @@
 """Filling a template and writing the page."""
 
+import logging
 from collections.abc import Collection
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from featurestore.files.text import PathLike
 from featurestore.reports.pictures import find_pictures
 from featurestore.results import shown_metric
 from featurestore.store.datasets import Dataset
+
+log = logging.getLogger(__name__)
 
 
 def write_page(
@@ -24,9 +27,11 @@ def write_page(
         lstrip_blocks=True,
     )
     pictures = find_pictures(dataset, set(ids), folder)
+    if unpictured := len(set(ids)) - len(pictures):
+        log.warning("%s lacks %d pictures. Add --images DIR with the source folder.", path, unpictured)
     environment.filters |= {"metric": shown_metric, "count": "{:,}".format}
     environment.globals["pictures"] = pictures
     page = environment.get_template(template).render(
-        version=dataset.version, model=dataset.store.declared.model, unpictured=len(set(ids)) - len(pictures), **values
+        version=dataset.version, model=dataset.store.declared.model, unpictured=unpictured, **values
     )
     atomic.write_bytes(Path(path).expanduser(), page.encode())

@@ -57,7 +57,7 @@ def find_pictures(dataset: Dataset, ids: Collection[str], folder: PathLike | Non
     keys = dict(zip(rows["id"].to_pylist(), rows["key"].to_pylist(), strict=True))
     records, name, found = dataset.store.records, dataset.version.dataset, dict[bytes, bytes]()
     given = [] if folder is None else [str(folder) if str(folder).startswith("s3://") else str(existing(folder))]
-    for place in [*given, *pictures.sources(records, name)]:
+    for place in [*given, *dataset.sources]:
         missing = [id for id, key in keys.items() if key not in found]
         wanted = {keys[id] for id in missing}
         found |= _originals(_candidates(place.rstrip("/"), missing, named_by_user=place in given), wanted)

@@ -4,16 +4,19 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.errors import FeaturestoreError, closest, listing
+from featurestore.errors import FeaturestoreError, closest, listing, suggestion
 from featurestore.files.concepts import Lists, folded
 from featurestore.vectors import Floats, Indices
 
 log = logging.getLogger(__name__)
+
+_PLACEHOLDERS = {"unknown", "unlabeled", "unlabelled", "unsorted", "nan", "-1", "?"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class Names:
         return self.names[self.codes[row]] if self.codes[row] >= 0 else None
 
 
+def without_placeholders(labels: Names, label_map: Lists) -> Names:
+    """Rows whose label is mapped to nothing count as unlabelled."""
+    blank = {folded(label) for label, classes in label_map.items() if not classes}
+    kept = np.array([folded(name) not in blank for name in labels.names], bool)
+    codes = np.r_[np.where(kept, np.cumsum(kept) - 1, -1), -1][labels.codes]
+    return Names(list(compress(labels.names, kept)), codes)
+
+
 def is_number(name: str) -> bool:
     return folded(name).lstrip("-").isdecimal()
 
@@ -54,7 +65,7 @@ def right_classes(labels: Sequence[str], classes: Sequence[str], label_map: List
 def _unmatched(
     labels: Sequence[str], classes: Sequence[str], where: str, guess: str | None = None
 ) -> FeaturestoreError:
-    example = json.dumps({labels[0]: guess or closest(labels[0], classes) or classes[0]}, ensure_ascii=False)
+    example = json.dumps({labels[0]: guess or closest(labels[0], classes) or "ITS CLASS"}, ensure_ascii=False)
     kinds = ["numbers" if all(map(is_number, names)) else "names" for names in (labels, classes)]
     if kinds[0] != kinds[1]:
         return FeaturestoreError(
@@ -63,7 +74,7 @@ def _unmatched(
         )
     return FeaturestoreError(
         f"{len(labels)} labels match no class in {where}: {listing(labels, 10)}. "
-        f"Map them with --label-map, for example {example}."
+        f"Map them with --label-map, for example {example}, or to null if they mean no label."
     )
 
 
@@ -74,7 +85,7 @@ def match_known(labels: Names, classes: Sequence[str], label_map: Lists, where: 
         if folded(label) in used and (unknown := [target for target in targets if folded(target) not in known]):
             raise FeaturestoreError(
                 f"The label map gives {label!r} the class {unknown[0]!r}, which {where} lacks. "
-                f"Did you mean {closest(unknown[0], classes) or classes[0]!r}?"
+                + suggestion(unknown[0], classes)
             )
     right = right_classes(labels.names, classes, label_map)
     if lone := [label for label, own in zip(labels.names, right, strict=True) if not own]:
@@ -102,12 +113,14 @@ def match_predicted(labels: Names, predicted: Names, label_map: Lists, where: st
             suspects[labels.names[at]] = favourite
     if suspects:
         raise _unmatched(list(suspects), predicted.names, where, next(iter(suspects.values())))
-    if lone:
-        log.warning(
-            "%s never predicts %s, so all such images count as mistakes.",
-            where,
-            listing(labels.names[at] for at in lone),
+    rows, names = int(np.isin(labels.codes, lone).sum()), [labels.names[at] for at in lone]
+    if 2 * rows > np.count_nonzero(labels.codes >= 0) or _PLACEHOLDERS & set(map(folded, names)):
+        raise FeaturestoreError(
+            f"{where} never predicts {listing(names)}, the labels of {rows:,} images. With --label-map, map each to "
+            "null if it means no label, to its class, or to itself if those images are mistakes."
         )
+    if lone:
+        log.warning("%s never predicts %s, so those %d images count as mistakes.", where, listing(names), rows)
     return right
 
 

@@ -13,7 +13,7 @@ from featurestore.analyzers import orca
 from featurestore.analyzers.baselines import CONFIDENCES, Scored, text_classifier
 from featurestore.analyzers.metrics import Metrics, metrics
 from featurestore.encoding import logit_scale, text_vectors
-from featurestore.errors import FeaturestoreError, UsageError, check_choice
+from featurestore.errors import FeaturestoreError, UsageError, check_choice, listing
 from featurestore.files.ids import locate, note_overlap, table_rows
 from featurestore.files.predictions import Predictions, read_predictions
 from featurestore.files.tables import TableLike
@@ -90,7 +90,7 @@ class Scoring:
 
     def _join(self, predictions: Predictions) -> None:
         """Keep the images that the table covers, in the dataset's order whatever the table's."""
-        places = locate(predictions.table, self.whole.ids)
+        places = locate(predictions.table, self.whole.ids, sources=self.whole.sources)
         note_overlap(predictions.table, places, len(self.whole))
         table_row = table_rows(places, len(self.whole))
         if len(self.dataset) < len(self.whole):
@@ -113,9 +113,10 @@ class Scoring:
     @cached_property
     def labels(self) -> Names:
         """A predictions table's own labels win over the dataset's."""
-        if not self.predictions or self.predictions.label is None:
-            return Names.of(self._stored_labels)
-        return Names.of(pc.coalesce(self.predictions.label.take(self._table_rows), self._stored_labels))
+        cells = self._stored_labels
+        if self.predictions and self.predictions.label is not None:
+            cells = pc.coalesce(self.predictions.label.take(self._table_rows), cells)
+        return labelling.without_placeholders(Names.of(cells), self.setup.label_map)
 
     @cached_property
     def disagreements(self) -> int:
@@ -257,6 +258,13 @@ class Scoring:
             else:
                 right = labelling.match_predicted(self.labels, predicted, label_map, given.table.name)
             correct = labelling.correctness(self.labels, right, predicted.codes, len(predicted.names))
+        elif given.performance is None and (self.labels.names or given.unused):
+            log.warning(
+                "Nothing says which rows of %s are right: it has no column %s, correct or performance.%s",
+                given.table.name,
+                "label" if predicted else "prediction",
+                f" It has {listing(given.unused)}; rename one if that is it." if given.unused else "",
+            )
         return Verdict(predicted, given.confidence[rows], given.rank[rows], correct)
 
     def _predicted_texts(self) -> list[str]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, UsageError, listing, suggestion
+from featurestore.store import pictures
 from featurestore.store.cache import Cache, LackingError
 from featurestore.store.keys import Keys
 from featurestore.store.records import MissingError
@@ -42,6 +43,10 @@ class Dataset:
     @property
     def cache(self) -> Cache:
         return self.store.cache(self.version.content.kind or "images")
+
+    @cached_property
+    def sources(self) -> list[str]:
+        return pictures.sources(self.store.records, self.version.dataset)
 
     def ids_at(self, rows: Indices | Sequence[int]) -> list[str]:
         return self.ids.take(np.asarray(rows, np.int64)).to_pylist()

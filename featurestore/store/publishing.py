@@ -70,6 +70,15 @@ def _appended(old: pa.Table, new: pa.Table) -> pa.Table:
     return pa.concat_tables([old, new], promote_options="default").take(np.r_[kept, added])
 
 
+def _changed(old: pa.Table, new: pa.Table) -> int:
+    """Of the same ids in the same order, how many differ in their bytes or in a column."""
+    differs = np.array(pc.not_equal(old["key"], new["key"]), bool)
+    for name in {*old.column_names[2:], *new.column_names[2:]}:
+        was, now = (pc.fill_null(t[name], "") if name in t.column_names else "" for t in (old, new))
+        differs |= np.array(pc.not_equal(was, now), bool)
+    return int(differs.sum())
+
+
 def _commit(store: Store, name: str, draft: Draft, parents: Sequence[Version], *, adds_only: bool) -> Version:
     table = draft.rows
     limits.check(len(table), limits.TABLE_ROWS, f"Dataset {name}", "rows")
@@ -129,7 +138,7 @@ def publish(store: Store, name: str, draft: Draft, *, append: bool = False, forc
 
     later = _lookup(old, table)
     removed = later.null_count
-    changed = pc.sum(pc.not_equal(old["key"], table["key"].take(later))).as_py() or 0
+    changed = _changed(old.filter(pc.is_valid(later)), table.take(later.drop_null()))
     # A row that only moved to another id is not lost.
     lost = _lookup(old.filter(pc.is_null(later)), table, "key").null_count if removed else 0
     if 2 * lost > len(old) and not force:

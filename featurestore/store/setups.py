@@ -1,5 +1,6 @@
 """Scoring set-ups: all that decides a score besides the images, saved in the store under a name."""
 
+import logging
 from typing import Annotated
 
 import msgspec
@@ -8,6 +9,8 @@ from featurestore import limits
 from featurestore.errors import FeaturestoreError, UsageError, suggestion
 from featurestore.store.keys import KEY_BYTES, Kind
 from featurestore.store.records import NAME, UNIQUE_NAME, Records, check_name, unique_name
+
+log = logging.getLogger(__name__)
 
 DEFAULT_PROMPT = "a photo of a {}"
 _MOST_BY_DEFAULT = 25
@@ -70,6 +73,8 @@ def saved(records: Records) -> dict[str, str]:
 def save(records: Records, name: str, setup: Setup) -> None:
     newest = saved(records).get(check_name(name, "set-up"))
     if not newest or records.read(newest, Setup) != setup:
+        if newest:
+            log.warning("The set-up %s now replaces an earlier one of that name.", name)
         # A clock that is behind must not leave the earlier record the newest.
         after = int(newest.rpartition("/")[2][:16], 16) + 1 if newest else 0
         record = unique_name()

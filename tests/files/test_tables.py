@@ -165,3 +165,11 @@ def test_any_file_gives_finite_confidences_or_a_message(suffix, pieces):
     with suppress(FeaturestoreError):
         read = read_predictions(write(f"table{suffix}", "".join(pieces)))
         assert np.isfinite(read.confidence).sum() == len(read.table) > 0
+
+
+def test_the_source_folders_name_tells_its_images_from_their_namesakes(caplog):
+    table = read_table({"id": ["/data/train/cat/1.jpg", "/data/val/cat/1.jpg", "/data/train/cat/2.jpg"]})
+    assert locate(table, IDS, sources=["/home/val"]).tolist() == [-1, 0, -1]
+    assert not caplog.text
+    assert locate(read_table({"id": ["train/cat/1.jpg"]}), IDS, sources=["/home/val"]).tolist() == [0]
+    assert "Taking 'train/cat/1.jpg'" in caplog.text

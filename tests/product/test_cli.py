@@ -56,6 +56,7 @@ def test_json_has_fractions_and_tables_have_percent(store, cli):
         (["score", "store.zarr", "photos"], 2, "--concepts"),
         (["embed", "store.zarr", "absent", "--name", "photos"], 1, "absent does not exist"),
         (["info", "absent.zarr"], 1, "no store"),
+        (["sync", "store.zarr", "localhost:8000"], 2, "http://host:port"),
         (["scor"], 2, "score"),
     ],
 )

@@ -33,7 +33,7 @@ def analyse(programs):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_main_job_runs_from_an_install(programs, store, source, tmp_path):
-    place = f"git+{ROOT.as_uri()}"
+    place = f"git+file://localhost{ROOT}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
         place = next((tmp_path / "dist").glob("*.whl")).as_uri()

@@ -211,3 +211,20 @@ def test_an_s3_prefix_is_read_incrementally(empty, photos, bucket):
     client.put_object(Bucket="tests", Key=f"{prefix}/red/0.png", Body=files["red/0.png"])
     assert fs.embed(empty, bucket, name="photos").encoded == 1
     assert_holds(empty, "photos", files)
+
+
+def test_labels_follow_images_into_the_last_folder(store, photos):
+    for file in list(photos.glob("*/*.png")):
+        file.rename(photos / "red" / f"{file.parent.name}-{file.name}")
+    fs.embed(store, photos, name="photos")
+    assert set(column(store, "label").values()) == {"red"}
+
+
+def test_a_changed_label_counts_as_a_change(store, photos):
+    assert fs.embed(store, photos, name="photos", labels={"id": ["red/0.png"], "label": ["blue"]}).changed == 1
+
+
+def test_appending_namesakes_from_elsewhere_says_how_to_undo_it(empty, photos, caplog):
+    first = fs.embed(empty, photos / "red", name="set")
+    fs.embed(empty, photos / "blue", name="set", append=True)
+    assert f"settle STORE set@{first.version}" in caplog.text

@@ -168,3 +168,30 @@ def test_fast_precision_stores_float16(photos, encoder):
     fs.embed(fs.Store("fast", encoder=type(encoder)(precision="fast")), photos, name="photos")
     vectors = fs.read("fast", "photos").vectors
     np.testing.assert_array_equal(vectors, vectors.astype(np.float16))
+
+
+def test_a_placeholder_label_is_never_a_counted_mistake(store):
+    table = model_table(label=["unknown" if id.endswith("0.png") else id.split("/")[0] for id in IDS])
+    with pytest.raises(FeaturestoreError, match="never predicts unknown, the labels of 3 images"):
+        fs.score(store, "photos", predictions=table)
+    result = fs.score(store, "photos", predictions=table, label_map={"unknown": None})
+    assert (result.rows, result.labelled, result.methods["model"].accuracy) == (18, 15, 12 / 15)
+
+
+def test_tied_confidences_are_not_reviewed_in_the_order_of_their_ids(store):
+    table = fs.score(store, "photos", concepts=CONCEPTS, k=1, method="orca-r", review="15%").table
+    assert set(table["confidence"].to_pylist()) == {1}
+    assert set(table["id"].to_pylist()[:3]) == set(table.filter(table["review"])["id"].to_pylist()) == MISTAKES
+
+
+def test_a_misnamed_column_is_pointed_out(store, caplog):
+    table = model_table()
+    fs.score(store, "photos", predictions={"predicted": table.pop("prediction")} | table)
+    assert "no column prediction, correct or performance. It has predicted" in caplog.text
+
+
+def test_a_threshold_on_entropy_must_be_negative(store):
+    table = {"id": IDS, "entropy": np.arange(18) / 10}
+    with pytest.raises(FeaturestoreError, match="minus the entropy"):
+        fs.score(store, "photos", predictions=table, threshold=1.45)
+    assert fs.score(store, "photos", predictions=table, threshold=-1.45).review.review == 3

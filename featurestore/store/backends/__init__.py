@@ -1,6 +1,7 @@
 """Places that hold a store's objects: a folder, a bucket, an HDF5 file or a service."""
 
 import os
+import re
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -54,7 +55,7 @@ def open_objects(location: str | os.PathLike[str]) -> Objects:
         from featurestore.store.backends.service import Service
 
         return Service(address)
-    if "://" in address or not address:
+    if "://" in address or not address or re.fullmatch(r"[\w.-]+:\d+/?", address):
         raise UsageError("A store is a folder, an .h5 file, s3://bucket/prefix or http://host:port.")
     if address.lower().endswith((".h5", ".hdf5")):
         from featurestore.store.backends.hdf5 import Hdf5File
