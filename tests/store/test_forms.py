@@ -122,3 +122,9 @@ def test_a_wrong_bucket_or_secret_is_explained(bucket, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(FeaturestoreError, match="credentials"):
         fs.info(bucket)
+
+
+def test_many_threads_read_an_hdf5_store_at_once(store):
+    fs.sync(store, "store.h5")
+    records, paths = fs.Store("store.h5").records, list(store.objects.list("cache/images/")) * 500
+    assert records.each(records.raw, paths) == list(map(store.records.raw, paths))

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import filelock
 import h5py
 import numpy as np
+from h5py._objects import phil
 
 from featurestore import limits
 from featurestore.errors import DamagedError, FeaturestoreError
@@ -86,7 +87,8 @@ class Hdf5File:
             raise DamagedError(path, "is larger than anything that a store writes")
         try:
             if first_row is not None:
-                return dataset.id.read_direct_chunk((first_row, 0))[1]
+                with phil:  # h5py's own lock, which some releases forget to take for direct reads and writes.
+                    return dataset.id.read_direct_chunk((first_row, 0))[1]
             return dataset.attrs["zarr"].encode() if dataset.ndim == 2 else dataset[()].tobytes()
         except HDF5_ERRORS as error:
             raise DamagedError(path, f"can't be read ({error})") from error
@@ -174,7 +176,8 @@ class Hdf5File:
                 data, part = self.read(path), _ARRAY_PART.fullmatch(path)
                 if part and part[2]:
                     if array := packed.get(part[1]):
-                        array.id.write_direct_chunk((int(part[2]) * array.chunks[0], 0), data)
+                        with phil:
+                            array.id.write_direct_chunk((int(part[2]) * array.chunks[0], 0), data)
                     continue
                 if part:
                     layout = json.loads(data)
