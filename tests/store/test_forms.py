@@ -126,5 +126,6 @@ def test_a_wrong_bucket_or_secret_is_explained(bucket, monkeypatch):
 
 def test_many_threads_read_an_hdf5_store_at_once(store):
     fs.sync(store, "store.h5")
-    records, paths = fs.Store("store.h5").records, list(store.objects.list("cache/images/")) * 500
-    assert records.each(records.raw, paths) == list(map(store.records.raw, paths))
+    records = fs.Store("store.h5").records
+    paths = list(records.objects.list("cache/images/"))
+    assert records.each(records.raw, paths * 500) == list(map(records.raw, paths)) * 500
