@@ -28,7 +28,8 @@ def _principal(images: Vectors) -> Vectors:
 
 
 def _neighbours(points: Vectors) -> Indices:
-    return exact_neighbours(unit(points), unit(points), _NEIGHBOURS + 1)[1][:, 1:]
+    directions = unit(points)
+    return exact_neighbours(directions, directions, _NEIGHBOURS + 1)[1][:, 1:]
 
 
 def _softmax(logits: Floats) -> Floats:

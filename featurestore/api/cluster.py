@@ -11,7 +11,7 @@ from featurestore.analyzers import prototypes as analyzer
 from featurestore.api.embed_text import SentencesLike, sentence_vectors
 from featurestore.encoding import NoEncoderError
 from featurestore.errors import UsageError
-from featurestore.files.outputs import TABLE_SUFFIXES, check_output, write_table
+from featurestore.files.outputs import REPORT_SUFFIXES, TABLE_SUFFIXES, check_output, write_table
 from featurestore.files.prototypes import read_prototypes, write_prototypes
 from featurestore.files.text import PathLike
 from featurestore.results import Result
@@ -67,7 +67,7 @@ def cluster(
     check_clusters(k, seed)
     check_output(out, TABLE_SUFFIXES)
     check_output(save_prototypes, (".npz",))
-    check_output(report, (".html", ".htm"))
+    check_output(report, REPORT_SUFFIXES)
     store = as_store(store)
     whole = load(store, name)
     dataset = whole.where(where)

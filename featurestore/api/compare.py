@@ -12,7 +12,7 @@ from featurestore.analyzers.bootstrap import Difference, paired_differences
 from featurestore.analyzers.metrics import Ranking
 from featurestore.errors import FeaturestoreError
 from featurestore.files.concepts import SUFFIXES, ListsLike, folded
-from featurestore.files.outputs import TABLE_SUFFIXES, check_output, write_table
+from featurestore.files.outputs import REPORT_SUFFIXES, TABLE_SUFFIXES, check_output, write_table
 from featurestore.files.tables import TableLike
 from featurestore.files.text import PathLike
 from featurestore.results import Result
@@ -89,7 +89,7 @@ def compare(
 ) -> Comparison:
     """Each side is a concept file, a predictions table or the name of a saved set-up."""
     check_output(out, TABLE_SUFFIXES, before, after)
-    check_output(report, (".html", ".htm"))
+    check_output(report, REPORT_SUFFIXES)
     store, options = as_store(store), Options(None, prompt, label_map, k, weighting)
     first, second = (_scoring(store, name, side, options, where) for side in (before, after))
     old, new = (

@@ -13,7 +13,7 @@ from featurestore.api.embed_text import SentencesLike, sentence_vectors
 from featurestore.errors import FeaturestoreError, UsageError, check_choice, listing
 from featurestore.files.concepts import ListsLike
 from featurestore.files.ids import locate
-from featurestore.files.outputs import check_output
+from featurestore.files.outputs import REPORT_SUFFIXES, check_output
 from featurestore.files.predictions import read_relevance
 from featurestore.files.tables import TableLike
 from featurestore.files.text import PathLike
@@ -259,7 +259,7 @@ def explain(
     check_clusters(clusters, seed)
     if not margin >= 0 or min(per_cluster, pool) < 1:
         raise UsageError("--margin must be at least 0, and --per-cluster and --pool at least 1.")
-    check_output(report, (".html", ".htm"))
+    check_output(report, REPORT_SUFFIXES)
     store = as_store(store)
     options = Options(concepts, prompt, label_map, k, weighting, setup)
     scoring = Scoring(store, name, options, predictions=predictions, where=where)

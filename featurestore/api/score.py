@@ -11,7 +11,7 @@ from featurestore.analyzers import orca
 from featurestore.analyzers.metrics import Metrics
 from featurestore.errors import FeaturestoreError, UsageError
 from featurestore.files.concepts import ListsLike
-from featurestore.files.outputs import TABLE_SUFFIXES, check_output, write_table
+from featurestore.files.outputs import REPORT_SUFFIXES, TABLE_SUFFIXES, check_output, write_table
 from featurestore.files.tables import TableLike
 from featurestore.files.text import PathLike
 from featurestore.results import Result
@@ -90,7 +90,7 @@ def score(
 ) -> Scores:
     """Failure detection from concepts, a user's predictions, or both. `review` is a share, such as "5%"."""
     check_output(out, TABLE_SUFFIXES, predictions)
-    check_output(report, (".html", ".htm"))
+    check_output(report, REPORT_SUFFIXES)
     if threshold is not None and (review is not None or not math.isfinite(threshold)):
         raise UsageError("Give either a finite --threshold or --review, not both.")
     share = None if review is None else parse_share(review, "--review")

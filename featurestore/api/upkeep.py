@@ -1,6 +1,5 @@
 """`verify`, `compact` and `sync`: looking after a store, and sharing it."""
 
-import logging
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -15,7 +14,6 @@ from featurestore.store.keys import KINDS
 from featurestore.store.store import StoreLike, as_store
 from featurestore.store.verification import Problem
 
-log = logging.getLogger(__name__)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 

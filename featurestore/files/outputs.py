@@ -12,6 +12,7 @@ from featurestore.files import atomic
 from featurestore.files.tables import FORMULA
 from featurestore.files.text import PathLike
 
+REPORT_SUFFIXES = (".html", ".htm")
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 
 

@@ -1,5 +1,6 @@
 """What a user's own model says of each image, and which sentences are true of which image."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def _truths(table: Table, column: str) -> Floats:
 
 
 def read_predictions(source: TableLike) -> Predictions:
-    if (isinstance(source, str) or hasattr(source, "__fspath__")) and Path(source).suffix.lower() == ".npz":
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz":
         return _from_arrays(str(source), read_npz(existing(source)))
     if isinstance(source, dict) and {"logits", "probabilities"} & set(source):
         return _from_arrays("The predictions", {name: np.asarray(values) for name, values in source.items()})
@@ -98,9 +99,10 @@ def _from_arrays(name: str, arrays: dict[str, np.ndarray]) -> Predictions:
     table = Table(name, pa.table(columns), np.arange(shape[0]))
     if not (finite := np.isfinite(values).all(axis=1)).all():
         table.fail(int(finite.argmin()), f"its {kind} are not all finite. Fix or delete the row.")
-    odd = (values.min(axis=1) < 0) | (np.abs(values.sum(axis=1, dtype=float) - 1) > 0.05)
-    if kind == "probabilities" and odd.any():
-        table.fail(int(odd.argmax()), "its probabilities don't sum to 1. If they are logits, name the array so.")
+    if kind == "probabilities":
+        odd = (values.min(axis=1) < 0) | (np.abs(values.sum(axis=1, dtype=float) - 1) > 0.05)
+        if odd.any():
+            table.fail(int(odd.argmax()), "its probabilities don't sum to 1. If they are logits, name the array so.")
     pieces = (values[at : at + 4096].astype(float) for at in range(0, len(values), 4096))
     scored = [softmax_scores(p if kind == "logits" else np.log(np.maximum(p, 1e-300))) for p in pieces]
     return Predictions(

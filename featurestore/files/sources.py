@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from featurestore import limits
 from featurestore.errors import FeaturestoreError
 from featurestore.files.text import PathLike, existing
+from featurestore.store.backends import holds_store
 from featurestore.store.versions import Failure
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ def _walk(folder: str, below: str, above: tuple[tuple[int, int], ...]) -> Iterat
                 yield Failure(id, "the link leads nowhere" if entry.is_symlink() else str(error.strerror))
             continue
         if stat.S_ISDIR(status.st_mode):
-            if not Path(entry.path, "format", "store.json").exists():
+            if not holds_store(entry.path):
                 yield from _walk(entry.path, id + "/", (*above, here))
         elif id.lower().endswith(_SHARDS):
             yield SourceFile(id, entry.path, _stamp(status), shard=True)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import warnings
 import zipfile
@@ -99,7 +100,7 @@ def heading(cell: object) -> str:
 
 def read_table(source: TableLike, *, keys: Collection[str] = ("id",)) -> Table:
     """Read a table whose header has one of `keys`. Rows above the header, and empty rows, are passed over."""
-    if not isinstance(source, str) and not hasattr(source, "__fspath__"):
+    if not isinstance(source, str | os.PathLike):
         try:
             return _from_arrow("The table", pa.table(source), keys)
         except (pa.ArrowException, TypeError, ValueError) as error:

@@ -19,9 +19,10 @@ from featurestore.files import atomic
 from featurestore.files.arrays import read_npy, read_npz, text_column
 from featurestore.files.tables import as_text, heading, read_parquet
 from featurestore.files.text import PathLike, existing
+from featurestore.store.backends import DECLARATION, HDF5_SUFFIXES, holds_store
 from featurestore.vectors import Vectors, blocks, widen
 
-EXPORT_SUFFIXES = (".npz", ".h5", ".hdf5", ".zarr", ".parquet")
+EXPORT_SUFFIXES = (".npz", *HDF5_SUFFIXES, ".zarr", ".parquet")
 _VECTORS = ("vectors", "vector", "embeddings", "embedding", "features")
 _IDS = ("ids", "id", "image_path")
 
@@ -87,7 +88,7 @@ def _from_hdf5(file: Path) -> VectorFile:
     try:
         with h5py.File(file, "r", locking=False) as opened:
             datasets = plain_datasets(opened, file)
-            if "format/store.json" in datasets:
+            if DECLARATION in datasets:
                 raise FeaturestoreError(f"{file} is a store. Copy from it with `featurestore sync`.")
             limits.check(sum(d.nbytes for d in datasets.values()), limits.ARRAY_BYTES, file, "bytes once unpacked")
             return _assemble(file, {heading(name): np.asarray(d[()]) for name, d in datasets.items()})
@@ -98,7 +99,7 @@ def _from_hdf5(file: Path) -> VectorFile:
 def _from_zarr(folder: Path) -> VectorFile:
     import zarr
 
-    if (folder / "format" / "store.json").exists():
+    if holds_store(folder):
         raise FeaturestoreError(f"{folder} is a store. Copy from it with `featurestore sync`.")
     try:
         arrays = dict(zarr.open_group(folder, mode="r", zarr_format=3).arrays())
@@ -150,8 +151,8 @@ def read_vectors(path: PathLike) -> VectorFile:
 
 
 def _check_replaceable(file: Path) -> None:
-    is_store = (file / "format" / "store.json").exists()
-    if file.is_file() and file.suffix.lower() in (".h5", ".hdf5"):
+    is_store = holds_store(file)
+    if file.is_file() and file.suffix.lower() in HDF5_SUFFIXES:
         import h5py
 
         if h5py.is_hdf5(file):

@@ -1,6 +1,7 @@
 """A dataset joined with a set-up and with a user's predictions. Each method is computed when first asked for."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -132,7 +133,7 @@ class Scoring:
     def right_classes(self) -> list[list[int]]:
         """For each label, the classes of the concept file that are right for it."""
         given = self.options.concepts
-        where = str(given) if isinstance(given, str) or hasattr(given, "__fspath__") else "the concepts"
+        where = str(given) if isinstance(given, str | os.PathLike) else "the concepts"
         return labelling.match_known(self.labels, self.classes, self.setup.label_map, where)
 
     @cached_property

@@ -9,7 +9,7 @@ import msgspec
 
 from featurestore.encoder import Encoder, Identity, Precision, Resize, Width
 from featurestore.errors import DamagedError, FeaturestoreError
-from featurestore.store.backends import NotWritableError, open_objects
+from featurestore.store.backends import DECLARATION, NotWritableError, open_objects
 from featurestore.store.cache import Cache
 from featurestore.store.keys import KINDS, Kind
 from featurestore.store.records import MissingError, Records, decode, seal
@@ -17,7 +17,6 @@ from featurestore.store.segments import GROUP
 from featurestore.store.versions import Versions
 
 FORMAT = 1
-DECLARATION = "format/store.json"
 IDENTITY = "encoder/identity.json"
 GROUPS = ("zarr.json", "cache/zarr.json", *(f"cache/{kind}/zarr.json" for kind in KINDS))
 FOLDERS = ("format", "encoder", "cache", "markers", "versions", "datasets", "setups", "selections")

@@ -11,6 +11,7 @@ from typing import Any
 from featurestore.encoder import Encoder
 from featurestore.errors import FeaturestoreError
 from featurestore.files.sources import SourceFile
+from featurestore.store.backends import HDF5_SUFFIXES
 from featurestore.store.records import unique_name
 from featurestore.store.store import Store
 from featurestore_jobs import extraction
@@ -128,7 +129,7 @@ def extract(
     store: Store, files: Sequence[SourceFile], job: Job, *, address: str, on_progress: Callable[[int], object]
 ) -> Extracted:
     """A worker that dies is started again, and its task then finds in the cache what it had finished."""
-    if store.address.lower().endswith((".h5", ".hdf5")):
+    if store.address.lower().endswith(HDF5_SUFFIXES):
         raise FeaturestoreError("An .h5 store has one writer, so Ray can't fill it. Embed into a folder, then sync.")
     place = store.address if store.objects.remote else str(Path(store.address).expanduser().resolve())
     with _connected(address) as ray, _witnessed(store) as witness:

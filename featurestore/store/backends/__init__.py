@@ -3,9 +3,13 @@
 import os
 import re
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from featurestore.errors import FeaturestoreError, UsageError
+
+DECLARATION = "format/store.json"
+HDF5_SUFFIXES = (".h5", ".hdf5")
 
 
 class Entry(NamedTuple):
@@ -44,6 +48,10 @@ class Objects(Protocol):
         ...
 
 
+def holds_store(folder: str | os.PathLike[str]) -> bool:
+    return Path(folder, DECLARATION).exists()
+
+
 def open_objects(location: str | os.PathLike[str]) -> Objects:
     """The back end for an address. Each is imported only when used, so that commands start quickly."""
     address = os.fspath(location)
@@ -57,7 +65,7 @@ def open_objects(location: str | os.PathLike[str]) -> Objects:
         return Service(address)
     if "://" in address or not address or re.fullmatch(r"[\w.-]+:\d+/?", address):
         raise UsageError("A store is a folder, an .h5 file, s3://bucket/prefix or http://host:port.")
-    if address.lower().endswith((".h5", ".hdf5")):
+    if address.lower().endswith(HDF5_SUFFIXES):
         from featurestore.store.backends.hdf5 import Hdf5File
 
         return Hdf5File(address)

@@ -23,7 +23,7 @@ from featurestore import limits
 from featurestore.errors import DamagedError, FeaturestoreError
 from featurestore.files import atomic
 from featurestore.files.hdf5 import HDF5_ERRORS, plain_datasets
-from featurestore.store.backends import Entry, NotWritableError
+from featurestore.store.backends import DECLARATION, Entry, NotWritableError
 from featurestore.store.backends.folder import Folder
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class Hdf5File:
             return
         try:
             datasets = plain_datasets(h5py.File(self.file, "r", locking=False), self.address)
-            if datasets and "format/store.json" not in datasets:
+            if datasets and DECLARATION not in datasets:
                 raise FeaturestoreError(
                     f"{self.address} is an HDF5 file, but not a store. "
                     "To make a store from its vectors, use `featurestore import`."
