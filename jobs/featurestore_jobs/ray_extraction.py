@@ -1,10 +1,8 @@
 """The extraction pipeline on a Ray cluster: one encoder for each GPU or node, each writing its own segments."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from featurestore.store.records import unique_name
 from featurestore.store.store import Store
 from featurestore_jobs import extraction
 from featurestore_jobs.extraction import Extracted, Job
+from featurestore_jobs.ray_cluster import connected
 
 _TASK_FILES = {"cpu": 128, "gpu": 32_768}
 _CORES_A_WORKER = 8
@@ -42,30 +41,6 @@ class _Worker:
             return extraction.extract(store, files, job, workers=self._cores)
         except FeaturestoreError as error:
             return error
-
-
-@contextmanager
-def _connected(address: str) -> Iterator[Any]:
-    if not find_spec("ray"):
-        raise FeaturestoreError('--ray needs Ray. Install "featurestore[ray]".')
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if address == "local":
-        # Ray would otherwise listen on every interface, where anyone could run code through it.
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    import ray
-
-    if ray.is_initialized():
-        yield ray
-        return
-    local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
-    try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise FeaturestoreError(f"Can't reach Ray at {address} ({error}). Check `ray status`.") from error
-    try:
-        yield ray
-    finally:
-        ray.shutdown()
 
 
 @contextmanager
@@ -132,7 +107,7 @@ def extract(
     if store.address.lower().endswith(HDF5_SUFFIXES):
         raise FeaturestoreError("An .h5 store has one writer, so Ray can't fill it. Embed into a folder, then sync.")
     place = store.address if store.objects.remote else str(Path(store.address).expanduser().resolve())
-    with _connected(address) as ray, _witnessed(store) as witness:
+    with connected(address) as ray, _witnessed(store) as witness:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpus = store.device != "cpu" and any(node.get("GPU") for node in nodes)
         if not (shares := _shares(nodes, gpus=gpus)):

@@ -1,26 +1,26 @@
 """A real Ray cluster of two nodes on loopback."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import featurestore as fs
-from fakes import ColourEncoder, MortalEncoder, write_photos
+from fakes import ColourEncoder, MortalEncoder, picture, write, write_photos
 from featurestore.errors import FeaturestoreError
+from featurestore_jobs.ray_cluster import connected, private_nodes
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Despite its name, this keeps every port on loopback.
-    from ray.cluster_utils import Cluster
+    with private_nodes() as options:
+        from ray.cluster_utils import Cluster
 
-    cluster = Cluster()
-    for _ in range(2):
-        cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=10**8)
-    yield cluster.address
-    cluster.shutdown()
+        cluster = Cluster()
+        for _ in range(2):
+            cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=10**8, **options)
+        yield cluster.address
+        cluster.shutdown()
 
 
 def test_the_dataset_equals_a_single_processs(cluster, tiny_model, photos):
@@ -45,3 +45,12 @@ def test_a_killed_worker_costs_only_its_unfinished_work(cluster, tmp_path):
 def test_an_hdf5_store_is_refused(photos):
     with pytest.raises(FeaturestoreError, match="one writer"):
         fs.embed("store.h5", photos, name="photos", ray="local")
+
+
+def test_a_local_node_starts_no_api_server_also_where_ray_was_imported_earlier(store):
+    with connected("local") as ray:
+        node = ray._private.worker._global_node
+        assert "dashboard" not in node.all_processes
+        assert node.node_ip_address == "127.0.0.1"
+        write("more/new.png", picture("red", 900))
+        assert fs.embed(store, "more", name="more", ray="local").encoded == 1
