@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from featurestore.api.demo import demo as demo
     from featurestore.api.embed import embed as embed
     from featurestore.api.embed_text import embed_text as embed_text
-    from featurestore.api.exchange import export as export
-    from featurestore.api.exchange import import_vectors as import_vectors
-    from featurestore.api.exchange import read as read
     from featurestore.api.explain import explain as explain
+    from featurestore.api.export import export as export
+    from featurestore.api.export import read as read
     from featurestore.api.history import remove as remove
     from featurestore.api.history import settle as settle
     from featurestore.api.history import versions as versions
+    from featurestore.api.import_vectors import import_vectors as import_vectors
     from featurestore.api.info import info as info
     from featurestore.api.score import score as score
     from featurestore.api.search import search as search
@@ -39,9 +39,9 @@ _MODULES = {
     "FeaturestoreError": "errors",
     "Store": "store.store",
     **{name: f"api.{name}" for name in ("calibrate", "cluster", "compare", "demo", "embed", "embed_text")},
-    **{name: f"api.{name}" for name in ("explain", "info", "score", "search", "serve", "why")},
+    **{name: f"api.{name}" for name in ("explain", "import_vectors", "info", "score", "search", "serve", "why")},
     **dict.fromkeys(("generate_concepts", "select_concepts"), "api.concepts"),
-    **dict.fromkeys(("export", "import_vectors", "read"), "api.exchange"),
+    **dict.fromkeys(("export", "read"), "api.export"),
     **dict.fromkeys(("remove", "settle", "versions"), "api.history"),
     **dict.fromkeys(("compact", "sync", "verify"), "api.upkeep"),
 }

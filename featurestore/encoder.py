@@ -1,6 +1,7 @@
 """What an encoder is, and what makes two encoders the same."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol
 
 import msgspec
@@ -16,11 +17,6 @@ Resize = Literal["crop", "pad", "squash"]
 Width = Annotated[int, msgspec.Meta(ge=1, le=limits.VECTOR_WIDTH)]
 Side = Annotated[int, msgspec.Meta(ge=1, le=2048)]
 Pixels = NDArray[np.uint8]
-
-
-def same_name(model: str, other: str) -> bool:
-    """Whether two names are spellings of one model. The activation comes from the tag either way."""
-    return model.lower().replace("-quickgelu/", "/") == other.lower().replace("-quickgelu/", "/")
 
 
 class Preprocessing(msgspec.Struct, frozen=True):
@@ -46,14 +42,53 @@ class Identity(msgspec.Struct, frozen=True):
     logit_scale: Annotated[float, msgspec.Meta(gt=0)]
     precision: Precision
 
-    def differences(self, other: "Identity") -> dict[str, tuple[object, object]]:
-        """The fields that differ, each with this value and the other's."""
-        ours, theirs = (
-            msgspec.structs.asdict(identity) | msgspec.structs.asdict(identity.preprocessing)
-            for identity in (self, other)
-        )
-        del ours["preprocessing"]
-        return {field: (value, theirs[field]) for field, value in ours.items() if value != theirs[field]}
+
+Differences = dict[str, tuple[object, object]]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What is known or asked of an encoder. None leaves a field open."""
+
+    model: str | None = None
+    precision: str | None = None
+    resize: str | None = None
+    width: int | None = None
+    identity: Identity | None = None
+
+    @classmethod
+    def of(cls, model: str, identity: Identity) -> "Profile":
+        return cls(model, identity.precision, identity.preprocessing.resize, identity.width, identity)
+
+
+def _spelling(model: str) -> str:
+    """A tag says which activation its weights have, so there the architecture's name needn't. A file doesn't."""
+    is_file = model.endswith((".safetensors", ".bin", ".pt", ".pth", ".ckpt"))
+    return model if is_file else model.lower().replace("-quickgelu/", "/")
+
+
+def _compared(profile: Profile, *, by_identity: bool) -> dict[str, object]:
+    if by_identity and profile.identity:
+        fields = msgspec.structs.asdict(profile.identity)
+        return msgspec.structs.asdict(fields.pop("preprocessing")) | fields
+    model = profile.model and _spelling(profile.model)
+    return {"model": model, "precision": profile.precision, "resize": profile.resize, "width": profile.width}
+
+
+def differences(ours: Profile, theirs: Profile) -> Differences:
+    """The one comparison of encoders: by identity where both have one, and else by whatever both say."""
+    by_identity = bool(ours.identity and theirs.identity)
+    own, other = (_compared(profile, by_identity=by_identity) for profile in (ours, theirs))
+    pairs = {field: (own[field], other[field]) for field in own}
+    found = {field: pair for field, pair in pairs.items() if None not in pair and pair[0] != pair[1]}
+    return found | {"model": (ours.model, theirs.model)} if "model" in found else found
+
+
+def described(found: Differences, place: str) -> str:
+    return ", ".join(
+        f"{field} ({ours} {place}, not {theirs})" if len(f"{ours}{theirs}") < 60 else field
+        for field, (ours, theirs) in found.items()
+    )
 
 
 class Encoder(Protocol):

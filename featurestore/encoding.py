@@ -1,8 +1,8 @@
 """The one place where the library reaches for `featurestore_jobs`, and only when it must encode."""
 
-import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,27 +12,22 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from featurestore import limits
-from featurestore.encoder import DEFAULT_MODEL, Encoder, Precision, Resize, same_name
+from featurestore.encoder import DEFAULT_MODEL, Encoder, Precision, Profile, Resize, described, differences
 from featurestore.errors import FeaturestoreError, check_choice, listing
+from featurestore.notices import notice
+from featurestore.sentences import built_in_sentences
 from featurestore.store.backends import NotWritableError
-from featurestore.store.keys import text_keys
+from featurestore.store.keys import KeyIndex, Keys, text_keys
 from featurestore.store.store import Store
 from featurestore.vectors import Mask, Vectors, usable
 
-log = logging.getLogger(__name__)
 _TEXTS_A_SEGMENT = 2048
+OPEN = Profile()
+"""Asks nothing of the encoder, so that it is the store's, or else the default."""
 
 
 class NoEncoderError(FeaturestoreError):
     """Something must be encoded, and this install can't."""
-
-
-class Choice(NamedTuple):
-    """What a user asked of the encoder. What is left open is the store's, or else the default."""
-
-    model: str | None = None
-    precision: str | None = None
-    resize: str | None = None
 
 
 def jobs(module: str) -> ModuleType:
@@ -44,63 +39,73 @@ def is_local(model: str) -> bool:
     return model.startswith("local-dir:") or Path(model).exists() or Path(model.partition("/")[2] or model).is_file()
 
 
-def check_choice_fits(store: Store, choice: Choice) -> None:
-    """Refuse what can be refused without loading a model."""
+def check_choice_fits(store: Store, choice: Profile) -> None:
+    """Refuse what can be refused without loading a model. The same weights may come under another name."""
     if choice.precision:
         check_choice("precision", choice.precision, get_args(Precision))
     if choice.resize:
         check_choice("resize mode", choice.resize, get_args(Resize))
-    if declared := store.declaration():
-        identity = store.identity()
-        pairs: dict[str, tuple[object, object]] = {
-            "precision": (declared.precision, choice.precision),
-            "resize": (identity.preprocessing.resize if identity else declared.resize, choice.resize),
-        }
-        store.refuse("the one asked for", {f: pair for f, pair in pairs.items() if all(pair) and pair[0] != pair[1]})
+    store.check_encoder(replace(choice, model=None), "the one asked for")
 
 
-def completed(store: Store, choice: Choice) -> Choice:
-    if not (declared := store.declaration()):
-        return Choice(choice.model or DEFAULT_MODEL, choice.precision or "fast", choice.resize)
-    identity = store.identity()
-    resize = identity.preprocessing.resize if identity else declared.resize or choice.resize
-    return Choice(choice.model or declared.model, declared.precision, resize)
+def completed(store: Store, choice: Profile) -> Profile:
+    own = store.profile() or Profile(DEFAULT_MODEL, choice.precision or "fast")
+    return Profile(choice.model or own.model, own.precision, own.resize or choice.resize)
 
 
-def get_encoder(store: Store, choice: Choice = Choice()) -> Encoder:  # noqa: B008
+def _load(store: Store, choice: Profile) -> Encoder:
+    if not find_spec("torch") or not find_spec("open_clip"):
+        raise NoEncoderError(
+            "Encoding needs torch, which this install lacks. "
+            'Install "featurestore[extract]", or name a service with --encoder URL.'
+        )
+    wanted, known = completed(store, choice), store.identity()
+    encoder = jobs("clip_encoder").ClipEncoder(
+        wanted.model,
+        precision=wanted.precision,
+        resize=wanted.resize,
+        device=store.device,
+        activation=known.activation if known and not choice.model else None,
+    )
+    if not known:
+        encoder.load_tokenizer()  # It could otherwise fail only after all the images.
+    return encoder
+
+
+def get_encoder(store: Store, choice: Profile = OPEN) -> Encoder:
     """The encoder that the store was opened with, or else the chosen model. Any but the store's own is refused."""
     check_choice_fits(store, choice)
-    encoder = store.encoder
+    encoder, loaded = store.encoder, store.loaded_encoder
     if isinstance(encoder, str):
         from featurestore.client import ServiceEncoder
 
         encoder = ServiceEncoder(encoder)
-    elif encoder is None or (store.loaded_encoder and choice.model not in (None, encoder.model)):
-        if not find_spec("torch") or not find_spec("open_clip"):
-            raise NoEncoderError(
-                "Encoding needs torch, which this install lacks. "
-                'Install "featurestore[extract]", or name a service with --encoder URL.'
-            )
-        model, precision, resize = completed(store, choice)
-        encoder = jobs("clip_encoder").ClipEncoder(model, precision=precision, resize=resize, device=store.device)
-        store.loaded_encoder = True
-    assert encoder is not None
-    if (declared := store.declaration()) and not store.identity() and not same_name(declared.model, encoder.model):
+    if encoder is None or (loaded and differences(profile_of(encoder), choice)):
+        encoder, loaded = _load(store, choice), True
+    elif unmet := differences(profile_of(encoder), choice):
         raise FeaturestoreError(
-            f"The vectors in {store.address} were imported with the model {declared.model}, not {encoder.model}. "
-            "Load that model once, with `featurestore embed-text`; after that, any name for its weights will do."
+            f"The encoder that was given differs from the options in {described(unmet, 'in the encoder')}. "
+            "Leave those options out, or give another encoder."
         )
-    store.check_encoder(encoder.identity, encoder.model)
-    store.encoder = encoder
+    store.check_encoder(profile_of(encoder), encoder.model)
+    store.encoder, store.loaded_encoder = encoder, loaded
     return encoder
 
 
-def check_model(store: Store, choice: Choice) -> None:
+def profile_of(encoder: Encoder) -> Profile:
+    return Profile.of(encoder.model, encoder.identity)
+
+
+def is_renamed(store: Store, choice: Profile) -> bool:
+    declared = store.declaration()
+    return bool(declared and differences(Profile(declared.model), Profile(choice.model)))
+
+
+def check_model(store: Store, choice: Profile) -> None:
     """Where a user names an encoder that may not be the store's, load it and compare, even with nothing to encode."""
     check_choice_fits(store, choice)
-    declared = store.declaration()
-    renamed = declared and choice.model and (is_local(choice.model) or not same_name(choice.model, declared.model))
-    if renamed or (store.encoder and not isinstance(store.encoder, str)):
+    may_differ = is_renamed(store, choice) or (store.declaration() and choice.model and is_local(choice.model))
+    if may_differ or (store.encoder and not isinstance(store.encoder, str)):
         get_encoder(store, choice)
 
 
@@ -115,14 +120,15 @@ def text_vectors(
     store: Store,
     texts: Sequence[str],
     *,
-    choice: Choice = Choice(),  # noqa: B008
+    owner: str | None = None,
+    choice: Profile = OPEN,
     must_keep: bool = False,
     command: str = "",
 ) -> TextVectors:
     """Vectors for texts, of which only those that the cache lacks are encoded.
 
-    They are kept for next time where the store can be written. `command` holds the arguments of the
-    `embed-text` command that an install without torch is told to have run.
+    They are kept for next time where the store can be written, as the `owner`'s or else as everyone's. `command` holds
+    the arguments of the `embed-text` command that an install without torch is told to have run.
     """
     distinct = list(dict.fromkeys(texts))
     limits.check(len(distinct), limits.TEXTS, "The request", "texts")
@@ -132,6 +138,7 @@ def text_vectors(
     if not new.all():
         parts.append(store.cache("texts").read(keys[~new]))
         cut[~new] = store.cache("texts").was_cut(keys[~new])
+        _share(store, keys[~new], parts[0], cut[~new], owner, must_keep=must_keep)
     if new.any():
         try:
             encoder = get_encoder(store, choice)
@@ -141,10 +148,10 @@ def text_vectors(
                 f"torch. Where it is installed, run `featurestore embed-text {command or store.address}`, "
                 "or name a service with --encoder URL."
             ) from None
-        fresh, cut[new] = _encode_and_keep(store, encoder, names[new].tolist(), must_keep=must_keep)
+        fresh, cut[new] = _encode_and_keep(store, encoder, names[new].tolist(), owner, must_keep=must_keep)
         parts.append(fresh)
     if cut.any():
-        log.warning("%d texts are longer than the model's context and were cut: %s", cut.sum(), listing(names[cut], 2))
+        notice(f"{cut.sum():,} texts are longer than the model's context and were cut: {listing(names[cut], 2)}")
     place = dict(zip([*names[~new], *names[new]], range(len(keys)), strict=True))
     was_cut = dict(zip(distinct, cut.tolist(), strict=True))
     return TextVectors(
@@ -161,7 +168,24 @@ def checked(vectors: Vectors, encoder: Encoder) -> Vectors:
     return vectors
 
 
-def _encode_and_keep(store: Store, encoder: Encoder, texts: list[str], *, must_keep: bool) -> tuple[Vectors, Mask]:
+def _keep(store: Store, keys: Keys, vectors: Vectors, cut: Mask, owner: str | None, runtime: dict[str, str]) -> None:
+    """The built-in sentences say nothing of a dataset, so they are everyone's."""
+    general = KeyIndex(text_keys(built_in_sentences())).has(keys) | (owner is None)
+    for rows, whose in ((general, None), (~general, owner)):
+        store.cache("texts").add(keys[rows], vectors[rows], cut=cut[rows], runtime=runtime, owner=whose)
+
+
+def _share(store: Store, keys: Keys, vectors: Vectors, cut: Mask, owner: str | None, *, must_keep: bool) -> None:
+    """Texts that only other datasets have used must now travel with this owner too."""
+    theirs = ~store.cache("texts").holds_for(owner, keys)
+    if theirs.any() and not store.served:
+        with suppress(*(() if must_keep else (NotWritableError, OSError))), store.writing(wait=must_keep):
+            _keep(store, keys[theirs], vectors[theirs], cut[theirs], owner, {})
+
+
+def _encode_and_keep(
+    store: Store, encoder: Encoder, texts: list[str], owner: str | None, *, must_keep: bool
+) -> tuple[Vectors, Mask]:
     from featurestore.progress import progress_bar
 
     vectors, cuts, keep = [], [], True
@@ -175,9 +199,9 @@ def _encode_and_keep(store: Store, encoder: Encoder, texts: list[str], *, must_k
             try:
                 if keep and not start:
                     stack.enter_context(store.writing(wait=must_keep))
-                    store.bind(encoder.identity, encoder.model)
+                    store.bind(profile_of(encoder), encoder.model)
                 if keep:
-                    store.cache("texts").add(text_keys(part), encoded, cut=cut, runtime=encoder.runtime)
+                    _keep(store, text_keys(part), encoded, cut, owner, encoder.runtime)
             except NotWritableError:
                 if must_keep and not store.served:
                     raise

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from enum import StrEnum
 from itertools import islice
 
 
@@ -13,11 +14,21 @@ class UsageError(FeaturestoreError):
     """Options that are wrong whatever the data holds."""
 
 
+class Damage(StrEnum):
+    MISSING = "missing"
+    ALTERED = "altered"
+    MALFORMED = "malformed"
+    INCOMPLETE = "incomplete"
+    """The record is sound, but data that it points at is not."""
+    NO_VECTORS = "no-vectors"
+
+
 class DamagedError(FeaturestoreError):
     """An object in a store is missing or is not what was written."""
 
-    def __init__(self, path: str, cause: str) -> None:
+    def __init__(self, path: str, cause: str, kind: Damage = Damage.MALFORMED) -> None:
         super().__init__(path, cause)
+        self.kind = kind
         self.path = path
         self.cause = cause
 

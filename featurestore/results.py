@@ -1,13 +1,16 @@
 """What the verbs' results have in common: they are frozen, and turn into the JSON that commands print."""
 
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
 
 
+@dataclass(frozen=True)
 class Result:
+    notices: list[str] = field(default_factory=list, kw_only=True, compare=False)
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values. Fields left out of the repr hold a value for each image, and are left out here too."""
         return plain(self)
@@ -15,7 +18,7 @@ class Result:
 
 def plain(value: Any) -> Any:
     if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
+        return {one.name: plain(getattr(value, one.name)) for one in fields(value) if one.repr}
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -13,7 +13,7 @@ from featurestore_cli.terminal import finish, say, say_some
 if TYPE_CHECKING:
     from featurestore.api.demo import Demo
     from featurestore.api.embed import Embedded
-    from featurestore.api.exchange import Imported
+    from featurestore.api.import_vectors import Imported
 
 app = Typer()
 
@@ -81,6 +81,8 @@ def embed(
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Only the images that match.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Not the images that match.")] = None,
     append: o.Append = False,
+    id_prefix: o.IdPrefix = "",
+    keep_labels: o.KeepLabels = False,
     thumbnails: Annotated[bool, Option("--thumbnails", help="Also store small pictures, for reports.")] = False,
     force: o.Force = False,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster, or on `local`.")] = None,
@@ -94,7 +96,8 @@ def embed(
     result = fs.embed(
         fs.Store(store, encoder=encoder, device=device), source, name=name, model=model, precision=precision,
         resize=resize, labels=labels, layout=layout, no_labels=no_labels, include=include or (),
-        exclude=exclude or (), append=append, thumbnails=thumbnails, force=force, ray=ray,
+        exclude=exclude or (), append=append, id_prefix=id_prefix, keep_labels=keep_labels, thumbnails=thumbnails,
+        force=force, ray=ray,
     )  # fmt: skip
     finish(result, json, _show_embedded)
 
@@ -140,13 +143,15 @@ def import_vectors(
     ids: Annotated[str | None, Option(metavar="FILE", help="One id a line, for a file that has none.")] = None,
     labels: o.Labels = None,
     append: o.Append = False,
+    id_prefix: o.IdPrefix = "",
+    keep_labels: o.KeepLabels = False,
     force: o.Force = False,
     json: o.Json = False,
 ) -> None:
     """Bring in vectors that you already have."""
     result = fs.import_vectors(
         store, file, name=name, model=model, precision=precision, resize=resize, ids=ids, labels=labels,
-        append=append, force=force,
+        append=append, id_prefix=id_prefix, keep_labels=keep_labels, force=force,
     )  # fmt: skip
     finish(result, json, _show_change)
 

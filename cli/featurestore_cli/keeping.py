@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from featurestore.api.history import VersionList
     from featurestore.api.info import Info
     from featurestore.api.upkeep import Compacted, Synced, Verified
+    from featurestore.store.verification import Problem
 
 app = Typer()
 
@@ -45,7 +46,7 @@ def _show_versions(result: "VersionList") -> None:
             f"{result.name}@{v.version}",
             f"{v.created:%Y-%m-%d %H:%M}",
             " ".join(v.parents),
-            "newest" * v.newest,
+            "newest" if v.newest else v.absent or "",
             "removed" if v.removed else v.rows,
         ]
         for v in result.versions
@@ -53,15 +54,21 @@ def _show_versions(result: "VersionList") -> None:
     table(["version", "made (UTC)", "parents", "", "rows"], rows, words=4)
 
 
-def _show_verified(result: "Verified") -> None:
-    if result.mended:
-        say(f"Set aside {len(result.mended):,} damaged objects.")
+def _show_problems(heading: str, problems: "list[Problem]") -> None:
+    if problems:
+        say(heading)
+        say_some([f"{one.path} {one.problem}" for one in problems], 100)
+
+
+def _show_verified(result: "Verified", *, mend: bool) -> None:
+    _show_problems("Mended or set aside:", result.mended)
+    _show_problems("Lost, unless a sync from a copy brings it back:", result.lost)
+    _show_problems("Still damaged:" if mend else "Damaged:", result.problems)
     if result.ok:
         say("The store is whole.")
-        return
-    say(f"{len(result.problems):,} problems:")
-    say_some([f"{one.path} {one.problem}" for one in result.problems], 100)
-    say("To mend them, run `featurestore verify STORE --mend`, and then the embed, import or sync that made the data.")
+    elif result.problems:
+        first = "Run" if mend else "Run `featurestore verify STORE --mend`, and then"
+        say(f"{first} the embed, import or sync that made the data again.")
 
 
 def _show_compacted(result: "Compacted") -> None:
@@ -74,11 +81,6 @@ def _show_compacted(result: "Compacted") -> None:
 
 def _show_synced(result: "Synced") -> None:
     say(f"Copied {result.vectors:,} image vectors, {result.texts:,} texts and {result.versions:,} versions.")
-    for name in result.conflicts:
-        say(
-            f"{name} was changed in both stores, and both versions are kept. "
-            f"See `featurestore versions TO {name}`, then `settle`."
-        )
 
 
 @app.command(epilog="Example: featurestore info features.zarr")
@@ -103,7 +105,7 @@ def remove(store: o.Store, name: o.Dataset, json: o.Json = False) -> None:
     finish(
         fs.remove(store, name),
         json,
-        lambda r: say(f"Removed {r.name}. `settle` with an earlier version brings it back."),
+        lambda r: say(f"Removed {r.name}."),
     )
 
 
@@ -120,11 +122,14 @@ def settle(
 @app.command(epilog="Example: featurestore verify features.zarr")
 def verify(
     store: o.Store,
-    mend: Annotated[bool, Option("--mend", help="Set damage aside, so that embed or sync can fill the gap.")] = False,
+    mend: Annotated[
+        bool, Option("--mend", help="Repair damage, or set it aside so that embed or sync can fill the gap.")
+    ] = False,
     json: o.Json = False,
 ) -> None:
     """Read everything, and name what is missing, altered or misplaced."""
-    finish(result := fs.verify(store, mend=mend), json, _show_verified)
+    result = fs.verify(store, mend=mend)
+    finish(result, json, lambda verified: _show_verified(verified, mend=mend))
     if not result.ok:
         raise Exit(1)
 
@@ -134,13 +139,16 @@ def compact(
     store: o.Store,
     prune: Annotated[bool, Option("--prune", help="Also delete what no version needs. Texts stay.")] = False,
     grace: Annotated[
-        str, Option(metavar="TIME", help="Prune nothing younger. It must outlast any running embed.")
+        str, Option(metavar="TIME", help="Prune nothing that reached the store, or was removed from it, more recently.")
     ] = "7d",
+    quarantine: Annotated[
+        bool, Option("--quarantine", help="Also give up what --mend set aside, and the data kept for its sake.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count.")] = False,
     json: o.Json = False,
 ) -> None:
     """Merge small segments."""
-    finish(fs.compact(store, prune=prune, grace=grace, dry_run=dry_run), json, _show_compacted)
+    finish(fs.compact(store, prune=prune, grace=grace, quarantine=quarantine, dry_run=dry_run), json, _show_compacted)
 
 
 @app.command(epilog="Example: featurestore sync features.zarr s3://team/features val")
@@ -149,10 +157,13 @@ def sync(
     target: Annotated[str, Argument(metavar="TO", help="The store to copy to, which may be new.")],
     names: Annotated[list[str] | None, Argument(metavar="NAME", help="Only these datasets.")] = None,
     name: Annotated[list[str] | None, Option("--name", metavar="NAME", help="The same as a NAME.")] = None,
+    history: Annotated[
+        bool, Option("--history", help="With names, also copy earlier versions that have since-removed rows.")
+    ] = False,
     json: o.Json = False,
 ) -> None:
     """Copy what one store has and another lacks."""
-    finish(fs.sync(source, target, [*(names or ()), *(name or ())]), json, _show_synced)
+    finish(fs.sync(source, target, [*(names or ()), *(name or ())], history=history), json, _show_synced)
 
 
 @app.command(epilog="Example: featurestore serve features.zarr --port 8000")

@@ -25,7 +25,13 @@ Device = Annotated[
 Encoder = Annotated[str | None, Option(metavar="URL", help="Encode through a running `featurestore serve`.")]
 Labels = Annotated[str | None, Option(metavar="TABLE", help="A table with id and other columns, such as label.")]
 Append = Annotated[bool, Option("--append", help="Add to the dataset, and keep its other rows.")]
-Force = Annotated[bool, Option("--force", help="Publish even if most rows are lost or most files failed.")]
+IdPrefix = Annotated[str, Option(metavar="TEXT", help="Put this before each id, to keep rows with the same ids apart.")]
+KeepLabels = Annotated[
+    bool, Option("--keep-labels", help="A new picture under an old id is an edit of it, and keeps its labels.")
+]
+Force = Annotated[
+    bool, Option("--force", help="Publish even if most rows are lost, most files failed, or an append replaces rows.")
+]
 
 Concepts = Annotated[str | None, Option(metavar="FILE", help="JSON or YAML: {class: [concept, ...]}.")]
 Predictions = Annotated[

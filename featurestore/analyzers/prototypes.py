@@ -10,6 +10,7 @@ from featurestore.vectors import Floats, Indices, Vectors, blocks, unit, widen
 _RESTARTS = 3
 _ROWS_TO_START = 128
 _ROWS_TO_REFINE = 4096
+_PRODUCTS_WORTH_A_GPU = 10**10  # FAISS sets a GPU up afresh for each call.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def sample(vectors: Vectors, most: int, rng: np.random.Generator) -> Vectors:
 
 
 def lloyd(points: Vectors, centres: Vectors, *, rounds: int) -> tuple[Vectors, float]:
-    """Refine centres with FAISS, on a GPU where it has one. Also gives the sum of squared distances."""
+    """Refine centres with FAISS, on one GPU where that pays. Also gives the sum of squared distances."""
     faiss = load_faiss()
     model = faiss.Kmeans(
         points.shape[1],
@@ -42,7 +43,7 @@ def lloyd(points: Vectors, centres: Vectors, *, rounds: int) -> tuple[Vectors, f
         niter=rounds,
         min_points_per_centroid=1,
         max_points_per_centroid=len(points),
-        gpu=faiss.get_num_gpus() > 0,
+        gpu=min(1, faiss.get_num_gpus()) if points.size * len(centres) >= _PRODUCTS_WORTH_A_GPU else 0,
     )
     objective = model.train(points, init_centroids=centres)
     return model.centroids, float(objective)

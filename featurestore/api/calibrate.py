@@ -1,6 +1,5 @@
 """`calibrate`: a threshold with a guarantee, saved with the set-up that it holds for."""
 
-import logging
 from dataclasses import dataclass
 
 import msgspec
@@ -11,17 +10,16 @@ from featurestore.api.score import parse_share
 from featurestore.errors import FeaturestoreError, UsageError
 from featurestore.files.concepts import ListsLike
 from featurestore.files.tables import TableLike
+from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.scoring.options import Names, Options
 from featurestore.scoring.scoring import Scoring
-from featurestore.store import setups
 from featurestore.store.backends import NotWritableError
 from featurestore.store.datasets import Where
 from featurestore.store.records import check_name
 from featurestore.store.setups import Calibration
 from featurestore.store.store import StoreLike, as_store
 
-log = logging.getLogger(__name__)
 _REFERENCE_IMAGES = 5000
 
 
@@ -39,6 +37,7 @@ class Calibrated(Result):
     setup: str | None
 
 
+@with_notices
 def calibrate(
     store: StoreLike,
     name: str,
@@ -103,11 +102,10 @@ def calibrate(
         radius,
     )
     try:
-        with store.writing():
-            setups.save(store.records, saved_as, msgspec.structs.replace(scoring.setup, calibration=record))
+        scoring.save(saved_as, msgspec.structs.replace(scoring.setup, calibration=record))
     except NotWritableError as error:
         if save:
             raise
-        log.warning("The threshold was not saved. %s", error)
+        notice(f"The threshold was not saved. {error}")
         return Calibrated(how[0], risk, len(rows), found.threshold, found.coverage, found.error, far, None)
     return Calibrated(how[0], risk, len(rows), found.threshold, found.coverage, found.error, far, saved_as)

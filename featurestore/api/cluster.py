@@ -1,6 +1,5 @@
 """`cluster`: k-means, with each cluster's prototype, nearest images and nearest sentences."""
 
-import logging
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,15 +10,15 @@ from featurestore.analyzers import prototypes as analyzer
 from featurestore.api.embed_text import SentencesLike, sentence_vectors
 from featurestore.encoding import NoEncoderError
 from featurestore.errors import UsageError
-from featurestore.files.outputs import REPORT_SUFFIXES, TABLE_SUFFIXES, check_output, write_table
-from featurestore.files.prototypes import read_prototypes, write_prototypes
+from featurestore.files.outputs import check_report_output, check_table_output, write_table
+from featurestore.files.prototypes import check_prototypes_output, read_prototypes, write_prototypes
 from featurestore.files.text import PathLike
+from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.store.datasets import Where, load
 from featurestore.store.store import StoreLike, as_store
 from featurestore.vectors import Vectors, top
 
-log = logging.getLogger(__name__)
 EXEMPLARS = 8
 
 
@@ -49,6 +48,7 @@ def check_clusters(k: int, seed: int) -> None:
         raise UsageError(f"The number of clusters must be from 1 to {limits.CLUSTERS}, and the seed at least 0.")
 
 
+@with_notices
 def cluster(
     store: StoreLike,
     name: str,
@@ -65,9 +65,10 @@ def cluster(
 ) -> Clusters:
     """Find k clusters or, with `prototypes`, match the images to ones that were saved."""
     check_clusters(k, seed)
-    check_output(out, TABLE_SUFFIXES)
-    check_output(save_prototypes, (".npz",))
-    check_output(report, REPORT_SUFFIXES)
+    inputs = [sentences, prototypes]
+    check_table_output(out, inputs, always=("id", "cluster", "similarity"))
+    check_prototypes_output(save_prototypes, inputs)
+    check_report_output(report, inputs)
     store = as_store(store)
     whole = load(store, name)
     dataset = whole.where(where)
@@ -76,12 +77,12 @@ def cluster(
     except NoEncoderError as error:
         if sentences is not None:
             raise
-        log.warning("The clusters get no sentences. %s", error)
+        notice(f"The clusters get no sentences. {error}")
         texts, text_vectors = [], np.empty((0, store.declared.width), np.float32)
     if prototypes:
         found = analyzer.match(dataset.vectors(), read_prototypes(prototypes, store))
     elif len((found := analyzer.kmeans(dataset.vectors(), k, seed=seed)).prototypes) < k:
-        log.warning("There are too few distinct images for %d clusters, so there are %d.", k, len(found.prototypes))
+        notice(f"There are too few distinct images for {k:,} clusters, so there are {len(found.prototypes):,}.")
     clusters = []
     for number, prototype in enumerate(found.prototypes):
         rows = found.members(number)

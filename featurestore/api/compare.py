@@ -12,9 +12,10 @@ from featurestore.analyzers.bootstrap import Difference, paired_differences
 from featurestore.analyzers.metrics import Ranking
 from featurestore.errors import FeaturestoreError
 from featurestore.files.concepts import SUFFIXES, ListsLike, folded
-from featurestore.files.outputs import REPORT_SUFFIXES, TABLE_SUFFIXES, check_output, write_table
+from featurestore.files.outputs import check_report_output, check_table_output, write_table
 from featurestore.files.tables import TableLike
 from featurestore.files.text import PathLike
+from featurestore.notices import with_notices
 from featurestore.results import Result
 from featurestore.scoring.options import Names, Options
 from featurestore.scoring.scoring import Scoring, Verdict
@@ -49,7 +50,11 @@ class Comparison(Result):
 
 
 def _scoring(store: Store, name: str, side: ListsLike | TableLike, options: Options, where: Where) -> Scoring:
-    if isinstance(side, str) and not Path(side).is_file() and (side in setups.saved(store.records) or "." not in side):
+    if (
+        isinstance(side, str)
+        and not Path(side).is_file()
+        and (side.partition("@")[0] in setups.saved(store.records) or "." not in side)
+    ):
         return Scoring(store, name, replace(options, setup=side), where=where)
     concept_file = isinstance(side, str | os.PathLike) and Path(side).suffix.lower() in SUFFIXES
     if concept_file or (isinstance(side, Mapping) and not {"id", "ids"} & set(side)):
@@ -69,6 +74,7 @@ def _differs(old: Verdict, new: Verdict, old_rows: Indices, new_rows: Indices) -
     return differs
 
 
+@with_notices
 def compare(
     store: StoreLike,
     name: str,
@@ -88,8 +94,9 @@ def compare(
     images: PathLike | None = None,
 ) -> Comparison:
     """Each side is a concept file, a predictions table or the name of a saved set-up."""
-    check_output(out, TABLE_SUFFIXES, before, after)
-    check_output(report, REPORT_SUFFIXES)
+    inputs = [before, after, label_map]
+    check_table_output(out, inputs, always=("id", "label", "before", "after", "outcome"))
+    check_report_output(report, inputs)
     store, options = as_store(store), Options(None, prompt, label_map, k, weighting)
     first, second = (_scoring(store, name, side, options, where) for side in (before, after))
     old, new = (

@@ -1,37 +1,41 @@
 """`concepts select` and `concepts generate`: building a concept file."""
 
-import logging
 import os
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
+import msgspec
 import numpy as np
 
 from featurestore import limits
 from featurestore.analyzers.selection import closest_concepts
 from featurestore.api.score import parse_share
+from featurestore.chat import KEY_VARIABLE, ask_for_concepts
 from featurestore.client import web_client
 from featurestore.errors import FeaturestoreError, UsageError, listing
-from featurestore.files.concepts import SUFFIXES, Lists, ListsLike, read_concepts, write_concepts
-from featurestore.files.outputs import check_output
-from featurestore.files.text import PathLike, clean_text, read_lines
+from featurestore.files import atomic
+from featurestore.files.concepts import (
+    SUFFIXES,
+    ChosenConcepts,
+    Lists,
+    ListsLike,
+    check_concepts_output,
+    read_concepts,
+    write_concepts,
+)
+from featurestore.files.text import PathLike, read_lines
+from featurestore.notices import notice, with_notices
 from featurestore.progress import progress_bar
 from featurestore.results import Result
 from featurestore.scoring.options import Names, Options
 from featurestore.scoring.scoring import Scoring
+from featurestore.store.backends import NotWritableError
 from featurestore.store.datasets import Where
+from featurestore.store.local_cache import cache_file
 from featurestore.store.selections import note_selection
 from featurestore.store.store import StoreLike, as_store
-
-log = logging.getLogger(__name__)
-_QUESTION = (
-    "List {count} visual features that help to recognise {name!r} in {domain}. "
-    "Write each as a short phrase on a line of its own, and write nothing else."
-)
-_ASKS = 3
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ def _check_count(k: int) -> None:
         raise UsageError(f"-k must be from 1 to {limits.CONCEPTS_A_CLASS}.")
 
 
+@with_notices
 def select_concepts(
     store: StoreLike,
     name: str,
@@ -62,12 +67,13 @@ def select_concepts(
 ) -> Concepts:
     """From a pool, each class's k concepts that are most similar to its images.
 
-    The store notes which images chose them, and `score` leaves those out of its metrics. `holdout` spares a share.
+    The file and the store note which images chose them, and `score` leaves those out of its metrics. `holdout` spares
+    a share.
     """
     _check_count(k)
-    check_output(out, SUFFIXES, concepts)
     share, store = parse_share(holdout, "--holdout"), as_store(store)
     scoring = Scoring(store, name, Options(concepts, prompt, label_map), where=where)
+    check_concepts_output(out, [concepts, label_map], scoring.classes)
     # By key, so that copies of an image fall on the same side.
     used = (scoring.labels.codes >= 0) & (scoring.dataset.keys.view("<u4")[::4] >= share * 2**32)
     if not used.any():
@@ -91,40 +97,25 @@ def select_concepts(
             chosen[cls] = pool[:k]
             blind.append(cls)
     if blind:
-        log.warning("%d classes have no images, and keep their first concepts: %s", len(blind), listing(blind))
-    note_selection(store, scoring.dataset.version.dataset, chosen, scoring.dataset.keys[used])
+        notice(f"{len(blind):,} classes have no images, and keep their first concepts: {listing(blind)}")
+    keys = scoring.dataset.keys[used]
+    chosen = ChosenConcepts.made(chosen, keys, pool=scoring.setup.concepts)
+    with suppress(NotWritableError), store.writing():
+        note_selection(store.records, scoring.dataset.version.dataset, chosen, keys)
     if out:
         write_concepts(out, chosen)
     return Concepts(chosen, str(out) if out else None, int(used.sum()))
 
 
-def phrases(answer: str) -> list[str]:
-    """The entries of a list that a language model wrote, without bullets, numbers and chatter."""
-    lines = re.sub(r"(?s)<think>.*?</think>", "", answer[:100_000]).splitlines()
-    bullet = r"\s*(?:[-*•]|\d+[.)])\s+"
-    if any(re.match(bullet, line) for line in lines):
-        lines = [line for line in lines if re.match(bullet, line)]
-    plain = (re.sub(f"^{bullet}|[*`]", "", line).strip(" \t\"'.,") for line in lines)
-    return [clean_text(line, "the answer") for line in plain if 2 < len(line) <= 200 and not line.endswith(":")]
-
-
-def _ask(client: httpx.Client, model: str, question: str) -> str:
+def _recall(memory: str) -> Lists:
+    """The answers that the same request had got when it was broken off."""
     try:
-        response = client.post(
-            "chat/completions", json={"model": model, "messages": [{"role": "user", "content": question}]}
-        )
-        if not response.is_success:
-            raise FeaturestoreError(
-                f"{client.base_url} answered {response.status_code}. Check --llm, FEATURESTORE_LLM_KEY, "
-                "and that the address ends as the provider's does, often in /v1."
-            )
-        return str(response.json()["choices"][0]["message"]["content"] or "")
-    except httpx.HTTPError as error:
-        raise FeaturestoreError(f"Can't reach {client.base_url} ({error}). Check --endpoint.") from error
-    except (ValueError, LookupError, TypeError) as error:
-        raise FeaturestoreError(f"{client.base_url} doesn't answer as an OpenAI-compatible endpoint does.") from error
+        return msgspec.json.decode(cache_file("answers", memory).read_bytes(), type=Lists)
+    except (OSError, msgspec.DecodeError):
+        return {}
 
 
+@with_notices
 def generate_concepts(
     classes: PathLike | Sequence[str],
     *,
@@ -136,27 +127,31 @@ def generate_concepts(
 ) -> Concepts:
     """Ask the language model at `endpoint` for each class's concepts. Only the names and `domain` are sent."""
     _check_count(k)
-    check_output(out, SUFFIXES, classes)
+    inputs = [classes]
     if isinstance(classes, str) or not isinstance(classes, Sequence):
         classes = list(read_concepts(classes)) if Path(classes).suffix.lower() in SUFFIXES else read_lines(classes)
     concepts = read_concepts({name: [] for name in classes})
-    variable = "FEATURESTORE_LLM_KEY"
-    with (
-        web_client(endpoint, token=os.environ.get(variable), variable=variable) as client,
-        progress_bar(len(concepts), "classes") as bar,
-    ):
-        for name in concepts:
-            found: dict[str, str] = {}
-            for _ in range(_ASKS):
-                if len(found) < k:
-                    answer = _ask(client, llm, _QUESTION.format(count=k, name=name, domain=domain))
-                    found |= {phrase.casefold(): phrase for phrase in phrases(answer)}
-            concepts[name] = list(found.values())[:k]
-            bar.update()
+    check_concepts_output(out, inputs, concepts)
+    memory = repr([endpoint, llm, k, domain])
+    concepts |= {name: own for name, own in _recall(memory).items() if name in concepts}
+    client = web_client(endpoint, token=os.environ.get(KEY_VARIABLE), variable=KEY_VARIABLE)
+    with client, progress_bar(len(concepts), "classes") as bar:
+        try:
+            for name, own in concepts.items():
+                concepts[name] = own or ask_for_concepts(client, llm, name, count=k, domain=domain)
+                bar.update()
+        except BaseException:
+            with suppress(OSError):
+                atomic.write_bytes(cache_file("answers", memory), msgspec.json.encode(concepts))
+                if any(concepts.values()):
+                    notice("The answers so far are kept. Run the command again to go on from there.")
+            raise
     if not any(concepts.values()):
         raise FeaturestoreError(f"{llm} gave no list of concepts for any class. Try another model.")
     if short := [name for name, own in concepts.items() if len(own) < k]:
-        log.warning("%d classes got fewer than %d concepts: %s", len(short), k, listing(short))
+        notice(f"{len(short):,} classes got fewer than {k:,} concepts: {listing(short)}")
     if out:
         write_concepts(out, concepts)
+    with suppress(OSError):
+        cache_file("answers", memory).unlink()
     return Concepts(concepts, str(out) if out else None)

@@ -1,6 +1,5 @@
 """`demo`: the whole job on sample photos."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +10,10 @@ from featurestore.errors import FeaturestoreError
 from featurestore.files import atomic, samples
 from featurestore.files.concepts import write_concepts
 from featurestore.files.text import PathLike
+from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.store.store import Store
 
-log = logging.getLogger(__name__)
 _SIGN = ".featurestore-demo"
 
 
@@ -28,6 +27,7 @@ class Demo(Result):
     explain: Explanations
 
 
+@with_notices
 def demo(folder: PathLike = "featurestore-demo", *, device: str | None = None) -> Demo:
     """Make sample photos in `folder`, embed them, find the mistakes and describe them."""
     root = Path(folder).expanduser()
@@ -39,7 +39,7 @@ def demo(folder: PathLike = "featurestore-demo", *, device: str | None = None) -
     samples.write_samples(root / "photos")
     if not (concepts := root / "concepts.json").exists():
         write_concepts(concepts, {name: own for name, (_, own) in samples.CLASSES.items()})
-    log.warning("Embedding the sample photos in %s.", root / "photos")
+    notice(f"Embedding the sample photos in {root / 'photos'}.")
     store = Store(root / "features.zarr", device=device)
     embedded = embed(store, root / "photos", name="photos")
     scores = score(store, "photos", concepts=concepts, out=root / "predictions.csv", report=root / "score.html")

@@ -1,17 +1,18 @@
 """`embed-text`: fill the cache, so that a later analysis needs no torch."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from shlex import join
 
 import pyarrow as pa
 
-from featurestore.encoding import Choice, check_model, text_vectors
+from featurestore.encoder import Profile
+from featurestore.encoding import check_model, text_vectors
 from featurestore.files.concepts import ListsLike
 from featurestore.files.predictions import Predictions, read_predictions
 from featurestore.files.tables import TableLike
 from featurestore.files.text import PathLike, clean_text, read_lines
+from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.scoring.options import Names, Options
 from featurestore.scoring.scoring import class_texts, predicted_texts
@@ -20,8 +21,6 @@ from featurestore.store.datasets import Dataset, load
 from featurestore.store.keys import text_keys
 from featurestore.store.store import Store, StoreLike, as_store
 from featurestore.vectors import Vectors
-
-log = logging.getLogger(__name__)
 
 SentencesLike = PathLike | Sequence[str]
 
@@ -62,10 +61,11 @@ def sentence_vectors(
             texts = more
         else:
             command = join([store.address, "--predictions", predictions.table.name])
-            log.warning("To try the table's class names as sentences too, run `featurestore embed-text %s`.", command)
-    return texts, text_vectors(store, texts, command=join(words)).vectors
+            notice(f"To try the table's class names as sentences too, run `featurestore embed-text {command}`.")
+    return texts, text_vectors(store, texts, owner=whole.owner, command=join(words)).vectors
 
 
+@with_notices
 def embed_text(
     store: StoreLike,
     name: str | None = None,
@@ -84,7 +84,7 @@ def embed_text(
 
     The built-in sentences are included if a dataset is named, or if nothing else is.
     """
-    store, choice = as_store(store, new=True), Choice(model, precision, resize)
+    store, choice = as_store(store, new=True), Profile(model, precision, resize)
     store.check_vacant()
     chosen = Options(concepts, prompt, setup=setup).resolve(store, needed=False)
     wanted = [*class_texts(chosen, "zeroshot", 1), *class_texts(chosen, "ensemble", 1)]
@@ -94,8 +94,15 @@ def embed_text(
         given = read_predictions(predictions)
         wanted += [] if given.prediction is None else predicted_texts(chosen, given.prediction.unique().to_pylist())
         wanted += [] if given.label is None else _with_labels(given.label)
-    if name:
-        wanted += dataset_sentences(load(as_store(store), name))
+    dataset = load(as_store(store), name) if name else None
     check_model(store, choice)
-    done = text_vectors(store, list(dict.fromkeys(wanted)) or built_in_sentences(), choice=choice, must_keep=True)
-    return EmbeddedTexts(done.encoded, done.cached, int(done.cut.sum()))
+    wanted = list(dict.fromkeys(wanted)) or ([] if dataset else built_in_sentences())
+    requests: dict[str | None, list[str]] = {None: wanted}
+    if dataset:
+        requests[dataset.owner] = sorted(set(dataset_sentences(dataset)) - set(wanted))
+    done = [
+        text_vectors(store, own, owner=owner, choice=choice, must_keep=True) for owner, own in requests.items() if own
+    ]
+    return EmbeddedTexts(
+        sum(one.encoded for one in done), sum(one.cached for one in done), sum(int(one.cut.sum()) for one in done)
+    )

@@ -1,6 +1,5 @@
 """`explain`: a model's failure modes, in words."""
 
-import logging
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,10 +12,11 @@ from featurestore.api.embed_text import SentencesLike, sentence_vectors
 from featurestore.errors import FeaturestoreError, UsageError, check_choice, listing
 from featurestore.files.concepts import ListsLike
 from featurestore.files.ids import locate
-from featurestore.files.outputs import REPORT_SUFFIXES, check_output
+from featurestore.files.outputs import check_report_output
 from featurestore.files.predictions import read_relevance
 from featurestore.files.tables import TableLike
 from featurestore.files.text import PathLike
+from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.scoring.labels import Names as Coded
 from featurestore.scoring.options import Names, Options, listed
@@ -25,7 +25,6 @@ from featurestore.store.datasets import Where
 from featurestore.store.store import StoreLike, as_store
 from featurestore.vectors import Floats, Indices, Vectors
 
-log = logging.getLogger(__name__)
 METHODS = ("verified", *lbee.SELECTORS)
 
 
@@ -154,8 +153,8 @@ class _Job:
             self.scoring.images, known[hard], known[easy], clusters=self.clusters, seed=self.seed
         )
         if len(pairs) < self.clusters:
-            log.warning(
-                "The hard set has too few distinct images for %d clusters, so it has %d.", self.clusters, len(pairs)
+            notice(
+                f"The hard set has too few distinct images for {self.clusters:,} clusters, so it has {len(pairs):,}."
             )
         explanations = {}
         for selector in selectors:
@@ -183,7 +182,7 @@ class _Job:
             except lbee.EmptySetError as error:
                 if groups == 1 and not (found and found["verified"].modes):
                     raise
-                log.warning("LBEE has nothing to cluster among %d images. %s", len(rows), error)
+                notice(f"LBEE has nothing to cluster among {len(rows):,} images. {error}")
         return found
 
 
@@ -208,15 +207,13 @@ def _relevant_rows(scoring: Scoring, relevance: TableLike, texts: list[str]) -> 
     table, cells = read_relevance(relevance)
     places, named = locate(table, scoring.whole.ids, repeats=True, sources=scoring.whole.sources), Coded.of(cells)
     if unknown := int((places < 0).sum()):
-        log.warning("%s has %d rows for unknown images.", table.name, unknown)
+        notice(f"{table.name} has {unknown:,} rows for unknown images.")
     rows = np.where(places < 0, -1, scoring.restricted(scoring.whole)[places])
     number = {text.casefold(): at for at, text in enumerate(texts)}
     if extra := list({name.casefold(): name for name in named.names if name.casefold() not in number}.values()):
-        log.warning(
-            "%d sentences of %s are not on offer, so no method can find them: %s",
-            len(extra),
-            table.name,
-            listing(extra, 3),
+        notice(
+            f"{len(extra):,} sentences of {table.name} are not on offer, so no method can find them: "
+            f"{listing(extra, 3)}"
         )
         number |= {name.casefold(): len(texts) + at for at, name in enumerate(extra)}
     sentences = np.array([number[name.casefold()] for name in named.names])[named.codes]
@@ -225,6 +222,7 @@ def _relevant_rows(scoring: Scoring, relevance: TableLike, texts: list[str]) -> 
     return texts + extra, np.split(pairs % len(scoring.dataset), bounds)
 
 
+@with_notices
 def explain(
     store: StoreLike,
     name: str,
@@ -259,7 +257,7 @@ def explain(
     check_clusters(clusters, seed)
     if not margin >= 0 or min(per_cluster, pool) < 1:
         raise UsageError("--margin must be at least 0, and --per-cluster and --pool at least 1.")
-    check_output(report, REPORT_SUFFIXES)
+    check_report_output(report, [predictions, concepts, label_map, sentences, relevance])
     store = as_store(store)
     options = Options(concepts, prompt, label_map, k, weighting, setup)
     scoring = Scoring(store, name, options, predictions=predictions, where=where)

@@ -6,10 +6,12 @@ from datetime import datetime
 from featurestore.encoder import Identity
 from featurestore.results import Result
 from featurestore.store import indexes, setups
+from featurestore.store.history import Failure, Version
 from featurestore.store.indexes import IndexRecord
 from featurestore.store.keys import KINDS
+from featurestore.store.references import joined_in_memory, resolve
 from featurestore.store.store import Store, StoreLike, as_store
-from featurestore.store.versions import Failure, Version
+from featurestore.store.versions import read_failures
 
 
 @dataclass(frozen=True)
@@ -51,20 +53,29 @@ class Info(Result):
 
 def _describe(store: Store, version: Version, *, conflict: bool) -> DatasetInfo:
     content = version.content
-    failed, index = store.versions.failures(version), indexes.read_record(store.records, version)
+    failed, index = read_failures(store.records, version), indexes.read_record(store.records, version)
     imported = content.kind == "imported"
     return DatasetInfo(
-        version.dataset, version.id, version.created, content.rows, imported, content.columns, failed, index, conflict
+        version.dataset,
+        version.id,
+        version.created,
+        content.rows,
+        imported,
+        content.user_columns,
+        failed,
+        index,
+        conflict,
     )
 
 
 def list_datasets(store: Store) -> list[DatasetInfo]:
-    return [
-        _describe(store, head, conflict=history.forked)
-        for history in map(store.versions.history, store.versions.names())
-        for head in (history.heads if history.forked else history.heads[:1])
-        if not head.removed
-    ]
+    described = []
+    for history in store.versions.histories():
+        joined = joined_in_memory(store, history)
+        conflict = history.forked and not joined
+        newest = history.heads if conflict else [joined] if joined else history.heads[:1]
+        described += [_describe(store, version, conflict=conflict) for version in newest if not version.removed]
+    return described
 
 
 def info(store: StoreLike, name: str | None = None) -> Info:
@@ -75,8 +86,8 @@ def info(store: StoreLike, name: str | None = None) -> Info:
         markers = [segment.marker for segment in store.cache(kind).segments()]
         runtimes = list({str(marker.runtime): marker.runtime for marker in markers if marker.runtime}.values())
         cache[str(kind)] = CacheInfo(sum(marker.rows for marker in markers), len(markers), runtimes)
-    datasets = [_describe(store, store.versions.resolve(name), conflict=False)] if name else list_datasets(store)
-    declared, saved = store.declared, list(setups.saved(store.records))
+    datasets = [_describe(store, resolve(store, name), conflict=False)] if name else list_datasets(store)
+    declared, saved = store.declared, setups.saved(store.records)
     return Info(
         store.address,
         declared.format,

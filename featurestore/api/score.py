@@ -11,9 +11,10 @@ from featurestore.analyzers import orca
 from featurestore.analyzers.metrics import Metrics
 from featurestore.errors import FeaturestoreError, UsageError
 from featurestore.files.concepts import ListsLike
-from featurestore.files.outputs import REPORT_SUFFIXES, TABLE_SUFFIXES, check_output, write_table
+from featurestore.files.outputs import check_report_output, check_table_output, write_table
 from featurestore.files.tables import TableLike
 from featurestore.files.text import PathLike
+from featurestore.notices import with_notices
 from featurestore.results import Result
 from featurestore.scoring.labels import Names as Labels
 from featurestore.scoring.options import Names, Options, differing, listed
@@ -67,6 +68,7 @@ class Scores(Result):
     table: pa.Table = field(repr=False)
 
 
+@with_notices
 def score(
     store: StoreLike,
     name: str,
@@ -89,8 +91,9 @@ def score(
     images: PathLike | None = None,
 ) -> Scores:
     """Failure detection from concepts, a user's predictions, or both. `review` is a share, such as "5%"."""
-    check_output(out, TABLE_SUFFIXES, predictions)
-    check_output(report, REPORT_SUFFIXES)
+    inputs = [concepts, predictions, label_map]
+    check_table_output(out, inputs, always=("id", "confidence"), sometimes=("prediction", "label", "correct", "review"))
+    check_report_output(report, inputs)
     if threshold is not None and (review is not None or not math.isfinite(threshold)):
         raise UsageError("Give either a finite --threshold or --review, not both.")
     share = None if review is None else parse_share(review, "--review")
@@ -134,8 +137,7 @@ def score(
         table=_queue(scoring, verdict, flagged).take(order),
     )
     if save:
-        with store.writing():
-            setups.save(store.records, save, scoring.setup)
+        scoring.save(save, scoring.setup)
     if out:
         write_table(out, result.table)
     if report:
@@ -164,10 +166,10 @@ def _main_method(methods: dict[str, tuple[str, int]], asked: list[str]) -> str:
 
 def _check_threshold_fits(scoring: Scoring, method: str, threshold: float) -> None:
     """A calibrated threshold that was copied by hand has no guarantee under another set-up."""
-    saved = {name: setups.load(scoring.store.records, name) for name in setups.saved(scoring.store.records)}
+    saved = [(name, setup) for name, own in setups.all_newest(scoring.store.records).items() for setup in own]
     changes = {
         name: "method" if calibration.method != method else differing(scoring.setup, setup)
-        for name, setup in saved.items()
+        for name, setup in saved
         if (calibration := setup.calibration) and calibration.threshold == threshold != round(threshold, 3)
     }
     if changes and all(changes.values()):

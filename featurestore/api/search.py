@@ -14,6 +14,7 @@ from featurestore.encoding import checked, get_encoder, text_vectors
 from featurestore.errors import FeaturestoreError, UsageError
 from featurestore.files.sources import read_image_bytes
 from featurestore.files.text import PathLike, clean_text, existing
+from featurestore.notices import with_notices
 from featurestore.results import Result
 from featurestore.sentences import built_in_sentences
 from featurestore.store import indexes
@@ -21,6 +22,7 @@ from featurestore.store.backends import NotWritableError
 from featurestore.store.datasets import Dataset, Where, load
 from featurestore.store.indexes import IndexRecord
 from featurestore.store.keys import as_keys, key_of, text_keys
+from featurestore.store.references import resolve
 from featurestore.store.store import Store, StoreLike, as_store
 from featurestore.vectors import Floats, Indices, Vectors
 
@@ -52,8 +54,9 @@ class Searcher:
         lists = None
         if not (record := indexes.read_record(store.records, version)):
             record, lists = self._build(vectors)
-            with suppress(NotWritableError), store.writing(wait=False):
-                indexes.write_index(store.records, version, record, lists)
+            if lists:
+                with suppress(NotWritableError, OSError), store.writing(wait=False):
+                    indexes.write_index(store.records, version, record, lists)
         if record.kind == "exact":
             return record, vectors
         lists = lists or indexes.read_lists(store.records, version, record, vectors.shape[1])
@@ -94,7 +97,7 @@ class Searcher:
 
 def searcher(store: Store, name: str) -> Searcher:
     """The name is resolved on every call, so a warm index is never a stale one."""
-    version, warm = store.versions.resolve(name), store.last_searched
+    version, warm = resolve(store, name), store.last_searched
     if not warm or warm.dataset.version.reference != version.reference:
         store.last_searched = warm = Searcher(load(store, version.reference))
     return warm
@@ -116,6 +119,7 @@ def _image_vector(store: Store, image: PathLike) -> Vectors:
     return checked(encoder.encode_images(pixels[None]), encoder)
 
 
+@with_notices
 def search(
     store: StoreLike,
     name: str,
@@ -135,7 +139,8 @@ def search(
     store = as_store(store)
     index = searcher(store, name)
     if text:
-        query = text_vectors(store, [text], command=join([store.address, "--text", text])).vectors
+        command = join([store.address, "--text", text])
+        query = text_vectors(store, [text], owner=index.dataset.owner, command=command).vectors
     else:
         query = _image_vector(store, image) if image else index.vector_of(str(id))
     return index.nearest(query, k, is_text=bool(text), where=where)

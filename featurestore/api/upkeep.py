@@ -6,12 +6,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 
-from featurestore.errors import FeaturestoreError, UsageError
+from featurestore.errors import UsageError
+from featurestore.notices import with_notices
 from featurestore.progress import progress_bar
 from featurestore.results import Result
-from featurestore.store import compaction, syncing, verification
+from featurestore.store import compaction, mending, pruning, syncing, verification
 from featurestore.store.keys import KINDS
-from featurestore.store.store import StoreLike, as_store
+from featurestore.store.store import Store, StoreLike, as_store
 from featurestore.store.verification import Problem
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -19,11 +20,12 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 @dataclass(frozen=True)
 class Verified(Result):
-    """After mending, `problems` holds what an embed, import or sync must still fill in."""
+    """After mending, `problems` holds what an embed, import or sync must still fill in, and `lost` what is gone."""
 
     ok: bool
     problems: list[Problem]
     mended: list[Problem]
+    lost: list[Problem]
 
 
 @dataclass(frozen=True)
@@ -43,21 +45,33 @@ class Synced(Result):
     conflicts: list[str]
 
 
+@with_notices
 def verify(store: StoreLike, *, mend: bool = False) -> Verified:
     """Read everything, and name whatever is missing, altered or misplaced."""
-    store = as_store(store).without_downloads()
-    found = problems = verification.find_damage(store)
-    if mend and found:
-        with store.writing():
-            verification.mend(store, found)
-        problems = verification.find_damage(store.without_downloads())
-    return Verified(not problems, problems, [problem for problem in found if problem not in problems])
+    opened = store if isinstance(store, Store) else Store(store)
+    opened = opened.afresh()
+    if not mend:
+        problems = verification.find_damage(as_store(opened))
+        return Verified(not problems, problems, [], [])
+    result = mending.mend(opened)
+    return Verified(not result.left and not result.lost, result.left, result.mended, result.lost)
 
 
+@with_notices
 def compact(
-    store: StoreLike, *, prune: bool = False, grace: str | timedelta = "7d", dry_run: bool = False
+    store: StoreLike,
+    *,
+    prune: bool = False,
+    grace: str | timedelta = "7d",
+    quarantine: bool = False,
+    dry_run: bool = False,
 ) -> Compacted:
-    """Merge small segments. With `prune`, also delete what no version needs and is older than `grace`."""
+    """Merge small segments. With `prune`, also delete what no version needs and is older than `grace`.
+
+    `quarantine` gives up the damaged objects that were set aside, and the data that is kept for their sake.
+    """
+    if quarantine and not prune:
+        raise UsageError("--quarantine goes with --prune.")
     if isinstance(grace, str):
         if not (match := re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([smhd])|0", grace.strip())):
             raise UsageError(f"--grace takes a time such as 7d, 12h, 30m or 0, not {grace}.")
@@ -65,28 +79,19 @@ def compact(
     store = as_store(store)
     with nullcontext() if dry_run else store.writing():
         # Pruning goes first, since a merged segment is new and so would start its grace period again.
-        pruned = compaction.prune(store, grace, dry_run=dry_run) if prune else compaction.Pruned()
+        pruned = pruning.prune(store, grace, quarantine=quarantine, dry_run=dry_run) if prune else pruning.Pruned()
         merged = sum(compaction.merge(store.cache(kind), dry_run=dry_run) for kind in KINDS)
     return Compacted(merged, pruned.vectors, len(pruned.objects), dry_run)
 
 
-def sync(source: StoreLike, target: StoreLike, names: Sequence[str] = ()) -> Synced:
-    """Copy all datasets or the named ones, with their histories, the cached texts and the set-ups."""
+@with_notices
+def sync(source: StoreLike, target: StoreLike, names: Sequence[str] = (), *, history: bool = False) -> Synced:
+    """Copy the whole store, or the named datasets with their own texts and set-ups.
+
+    A named dataset travels without the earlier versions that have rows which it has since lost, unless `history`.
+    """
     source, target = as_store(source), as_store(target, new=True)
     names = [names] if isinstance(names, str) else names
-    histories = [source.versions.history(name) for name in names or source.versions.names()]
-    own = {name.lower(): name for name in target.versions.names()}
-    for history in histories:
-        if not history.versions:
-            source.versions.resolve(history.name)
-        if own.get(history.name.lower(), history.name) != history.name:
-            raise FeaturestoreError(
-                f"{target.address} has a dataset whose name differs from {history.name} by case alone."
-            )
     with target.writing(), progress_bar(None, "vectors") as bar:
-        syncing.match_encoders(source, target)
-        texts = syncing.copy_vectors(source, target, "texts", None, bar.update)
-        copied = [syncing.copy_dataset(source, target, history, bar.update) for history in histories]
-        syncing.copy_setups(source, target, names := [history.name for history in histories])
-    conflicts = [name for name in names if target.versions.history(name).forked]
-    return Synced(list(names), sum(c[0] for c in copied), texts, sum(c[1] for c in copied), conflicts)
+        copied = syncing.sync(source, target, names, history=history or not names, on_copied=bar.update)
+    return Synced(copied.datasets, copied.vectors, copied.texts, copied.versions, copied.conflicts)

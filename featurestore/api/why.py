@@ -9,6 +9,7 @@ from featurestore.errors import FeaturestoreError, suggestion
 from featurestore.files.concepts import ListsLike
 from featurestore.files.ids import locate
 from featurestore.files.tables import read_table
+from featurestore.notices import with_notices
 from featurestore.results import Result
 from featurestore.scoring.options import Names, Options
 from featurestore.scoring.scoring import Scoring
@@ -70,6 +71,7 @@ def find_row(dataset: Dataset, id: str) -> int:
         ) from None
 
 
+@with_notices
 def why(
     store: StoreLike,
     name: str,

@@ -1,11 +1,14 @@
 """Files that appear whole or not at all, and survive a power cut once they have appeared."""
 
 import os
+import re
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 
 def flush(path: Path) -> None:
@@ -26,22 +29,59 @@ def _fsync(path: Path, flags: int) -> None:
         os.close(descriptor)
 
 
-def make_folder(folder: Path) -> None:
+class Permissions(NamedTuple):
+    """What new files and folders get, in place of what the writer's umask and group would give them."""
+
+    file_mode: int
+    folder_mode: int
+    group: int
+
+    @classmethod
+    def of(cls, file: Path, folder: Path | None = None) -> "Permissions":
+        status = file.stat()
+        file_mode = status.st_mode & 0o666 | 0o600
+        searchable = file_mode | (file_mode & 0o444) >> 2
+        return cls(file_mode, stat.S_IMODE(folder.stat().st_mode) | 0o700 if folder else searchable, status.st_gid)
+
+    def apply(self, path: Path) -> None:
+        """As far as the file system allows, and the writer is in the group."""
+        status = path.stat()
+        if status.st_gid != self.group:
+            with suppress(OSError):
+                shutil.chown(path, group=self.group)
+        mode = self.folder_mode if stat.S_ISDIR(status.st_mode) else self.file_mode
+        if stat.S_IMODE(status.st_mode) != mode:
+            with suppress(OSError):
+                path.chmod(mode)
+
+
+def make_folder(folder: Path, permissions: Permissions | None = None) -> None:
     if not folder.is_dir():
-        make_folder(folder.parent)
+        make_folder(folder.parent, permissions)
         folder.mkdir(exist_ok=True)
+        if permissions:
+            permissions.apply(folder)
         flush(folder.parent)
 
 
+def remove_drafts(path: Path) -> None:
+    """Those that killed writers of a file have left. No other writer of it may be at work."""
+    for draft in path.parent.glob(".*.tmp"):
+        if re.fullmatch(rf"\.{re.escape(path.name)}\.[0-9a-f]{{12}}\.tmp", draft.name):
+            draft.unlink()
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, permissions: Permissions | None = None) -> Iterator[Path]:
     """A temporary name for a file or folder, which becomes `path` if the block succeeds."""
-    make_folder(path.parent)
+    make_folder(path.parent, permissions)
     draft = path.with_name(f".{path.name[:64]}.{secrets.token_hex(6)}.tmp")
     try:
         yield draft
         flush(draft)
-        if path.is_file() and draft.is_file():
+        if permissions:
+            permissions.apply(draft)
+        elif path.is_file() and draft.is_file():
             shutil.copymode(path, draft)
         draft.replace(path)
         flush(path.parent)
@@ -56,6 +96,6 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as draft:
+def write_bytes(path: Path, data: bytes, permissions: Permissions | None = None) -> None:
+    with replacing(path, permissions) as draft:
         draft.write_bytes(data)

@@ -1,5 +1,6 @@
 """Concept files and label maps, in JSON or YAML."""
 
+import base64
 import json
 import re
 import unicodedata
@@ -7,16 +8,38 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from featurestore import limits
-from featurestore.errors import FeaturestoreError
+from featurestore.errors import FeaturestoreError, listing
 from featurestore.files import atomic
+from featurestore.files.outputs import refuse_to_overwrite, replaced_file
 from featurestore.files.text import PathLike, clean_text, read_text
+from featurestore.store.keys import Keys
+from featurestore.vectors import Mask
 
 Lists = dict[str, list[str]]
 ListsLike = PathLike | Mapping[str, str | Sequence[str]]
 SUFFIXES = (".json", ".yaml", ".yml")
+_CHOSEN_BY = "$chosen_by"
+_CHOSEN_BY_COMMENT = re.compile(r"(?m)^# \$chosen_by: (\S*)")
+
+
+class ChosenConcepts(dict[str, list[str]]):
+    """Concepts that know which images chose them, by the first 8 bytes of each key."""
+
+    def __init__(self, concepts: Lists, chosen_by: bytes = b"") -> None:
+        super().__init__(concepts)
+        self.chosen_by = chosen_by
+
+    @classmethod
+    def made(cls, concepts: Lists, keys: Keys, *, pool: Lists) -> "ChosenConcepts":
+        earlier = pool.chosen_by if isinstance(pool, ChosenConcepts) else b""
+        return cls(concepts, np.union1d(keys.view("<u8")[::2], np.frombuffer(earlier, "<u8")).tobytes())
+
+    def chose(self, keys: Keys) -> Mask:
+        return np.isin(keys.view("<u8")[::2], np.frombuffer(self.chosen_by, "<u8"))
 
 
 def folded(name: str) -> str:
@@ -56,12 +79,22 @@ def _parse(path: PathLike) -> Any:
     try:
         if Path(path).suffix.lower() == ".json":
             return json.loads(text, object_pairs_hook=_Pairs, parse_int=str, parse_float=str)
-        return _from_yaml(text, path)
+        pairs = _from_yaml(text, path)
+        if isinstance(pairs, _Pairs):
+            pairs += [(_CHOSEN_BY, {"images": images}) for images in _CHOSEN_BY_COMMENT.findall(text)]
+        return pairs
     except RecursionError:
         raise FeaturestoreError(f"{path} has more levels of nesting than the limit of {limits.NESTING}.") from None
     except (ValueError, yaml.YAMLError) as error:
         hint = " Use straight quotes." if "“" in text else ""
         raise FeaturestoreError(f"{path} can't be parsed: {' '.join(str(error).split())}.{hint}") from error
+
+
+def _chosen_by(note: Any, name: object) -> bytes:
+    try:
+        return np.frombuffer(base64.b64decode(dict(note)["images"], validate=True), "<u8").tobytes()
+    except (ValueError, TypeError, KeyError) as error:
+        raise FeaturestoreError(f"{_CHOSEN_BY} in {name} is damaged. Select the concepts again.") from error
 
 
 def _read_lists(source: ListsLike, *, example: str) -> tuple[object, Lists]:
@@ -71,7 +104,11 @@ def _read_lists(source: ListsLike, *, example: str) -> tuple[object, Lists]:
         raise FeaturestoreError(f"{name} must be a mapping, such as {example}.")
     lists: Lists = {}
     seen: dict[str, str] = {}
+    chosen_by = source.chosen_by if isinstance(source, ChosenConcepts) else b""
     for key, value in pairs:
+        if key == _CHOSEN_BY:
+            chosen_by += _chosen_by(value, name)
+            continue
         entries = [] if value is None else [value] if isinstance(value, str | int) else value
         plain = isinstance(entries, list | tuple) and not isinstance(entries, _Pairs)
         if not isinstance(key, str | int) or not plain or not all(isinstance(e, str | int) for e in entries):
@@ -85,7 +122,7 @@ def _read_lists(source: ListsLike, *, example: str) -> tuple[object, Lists]:
             raise FeaturestoreError(f"{name} names {key!r} twice (also as {seen[folded(key)]!r}). Merge the two.")
         seen[folded(key)] = key
         lists[key] = [text for entry in entries if (text := clean_text(str(entry), name))]
-    return name, lists
+    return name, ChosenConcepts(lists, chosen_by) if chosen_by else lists
 
 
 def read_concepts(source: ListsLike) -> Lists:
@@ -101,10 +138,25 @@ def read_label_map(source: ListsLike) -> Lists:
     return _read_lists(source, example='{"SeaLake": "sea or lake"}')[1]
 
 
+def check_concepts_output(path: PathLike | None, inputs: Iterable[object], classes: Iterable[str]) -> None:
+    """An earlier concept file may be replaced if it has no other classes."""
+    if file := replaced_file(path, SUFFIXES, inputs):
+        try:
+            others = set(map(folded, read_concepts(file))) - set(map(folded, classes))
+        except FeaturestoreError:
+            refuse_to_overwrite(file, "is not a concept file")
+        if others:
+            refuse_to_overwrite(file, f"has other classes ({listing(sorted(others))})")
+
+
 def write_concepts(path: PathLike, concepts: Mapping[str, Iterable[str]]) -> None:
-    plain = {name: list(texts) for name, texts in concepts.items()}
+    plain: dict[str, object] = {name: list(texts) for name, texts in concepts.items()}
+    images = base64.b64encode(concepts.chosen_by).decode() if isinstance(concepts, ChosenConcepts) else ""
     if Path(path).suffix.lower() == ".json":
-        text = json.dumps(plain, indent=2, ensure_ascii=False) + "\n"
+        text = json.dumps(plain | ({_CHOSEN_BY: {"images": images}} if images else {}), indent=2, ensure_ascii=False)
+        text += "\n"
     else:
         text = yaml.safe_dump(plain, allow_unicode=True, sort_keys=False)
+        text += f"# {_CHOSEN_BY}: {images}\n" if images else ""
+    limits.check(len(text), limits.TEXT_FILE_BYTES, f"With the images that chose its concepts, {path}", "bytes")
     atomic.write_bytes(Path(path).expanduser(), text.encode())

@@ -1,4 +1,10 @@
-"""Opening HDF5 files from elsewhere, which have several ways to point at other files."""
+"""Reading HDF5 files from elsewhere, which can point at other files, and writing them where a disk can fill up."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -20,3 +26,37 @@ def plain_datasets(file: h5py.File, name: object) -> dict[str, h5py.Dataset]:
             "Ask for a copy that holds its own data."
         )
     return datasets
+
+
+class _QuietFile(io.FileIO):
+    """Keeps the first error of writing to itself, since HDF5 crashes where it can't close a file."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data).cast("B")
+        size = len(left)
+        try:
+            while left and not self.error:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.error = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return size or 0
+
+
+@contextmanager
+def new_hdf5(path: Path) -> Iterator[h5py.File]:
+    with _QuietFile(path, "w+") as stream:
+        try:
+            with h5py.File(stream, "w") as file:
+                yield file
+        finally:
+            if stream.error:
+                raise stream.error

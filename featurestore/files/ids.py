@@ -1,6 +1,5 @@
 """Joining a table's ids to a dataset's, however the paths are spelt."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
@@ -11,9 +10,9 @@ import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
 from featurestore.files.tables import Table
+from featurestore.notices import notice
 from featurestore.vectors import Indices
 
-log = logging.getLogger(__name__)
 _SEVERAL = -2
 
 
@@ -123,18 +122,16 @@ def _locate_loosely(
         rows[np.isin(rows, prefixed)] = -1
     elif prefixed and homes and not own:
         example = given[claims[prefixed[0]][0]].as_py()
-        log.warning(
-            "Taking %r in %s for the image %r, though that came from a folder called %s. Check that they are the same.",
-            *(example, table.name, ids[prefixed[0]].as_py(), min(homes)),
+        notice(
+            f"Taking {example!r} in {table.name} for the image {ids[prefixed[0]].as_py()!r}, though that came from a "
+            f"folder called {min(homes)}. Check that they are the same."
         )
 
 
 def note_overlap(table: Table, rows: Indices, images: int) -> None:
     covered, unknown = np.count_nonzero(rows >= 0), np.count_nonzero(rows < 0)
     if covered < images or unknown:
-        log.warning(
-            "%s covers %d of %d images, and has %d rows for unknown ones.", table.name, covered, images, unknown
-        )
+        notice(f"{table.name} covers {covered:,} of {images:,} images, and has {unknown:,} rows for unknown ones.")
 
 
 def table_rows(places: Indices, images: int) -> Indices:
@@ -144,16 +141,18 @@ def table_rows(places: Indices, images: int) -> Indices:
     return rows
 
 
-def joined_columns(table: Table, ids: pa.Array, *, quiet: bool = False) -> dict[str, pa.Array]:
-    """The table's other columns, with a cell for each of `ids`."""
+def joined_columns(
+    table: Table, ids: pa.Array, *, sources: Collection[str] = (), quiet: bool = False
+) -> dict[str, pa.Array]:
+    """The table's other columns, with a cell for each of `ids`: empty where left blank, and null where not covered."""
     if table.data.num_columns < 2:
         raise FeaturestoreError(f"{table.name} has only ids. Add a column such as label.")
-    places = locate(table, ids)
+    places = locate(table, ids, sources=sources)
     if not quiet:
         note_overlap(table, places, len(ids))
     rows = table_rows(places, len(ids))
     return {
-        "source_key" if name == "key" else name: table.texts(name).take(pa.array(rows, mask=rows < 0))
+        "source_key" if name == "key" else name: table.texts(name).fill_null("").take(pa.array(rows, mask=rows < 0))
         for name in table.data.column_names
         if name != "id"
     }

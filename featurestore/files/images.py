@@ -7,6 +7,7 @@ import io
 import warnings
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
@@ -29,27 +30,33 @@ class UnreadableError(FeaturestoreError):
 
 
 @cache
-def _prepare_pillow() -> None:
-    import pillow_heif
+def _prepare_pillow() -> tuple[str, ...]:
+    """Gives the formats that this install can read."""
+    if find_spec("pillow_heif"):
+        import pillow_heif
 
-    pillow_heif.register_heif_opener()
+        pillow_heif.register_heif_opener()
     # Pillow refuses at twice its setting, and warns above it.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS // 2)
     warnings.filterwarnings("ignore", module=r"PIL\.")
+    Image.init()
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def decode(data: bytes, *, needed: int | None = None) -> Image.Image:
+def decode(data: bytes, *, needed: int | None = None, most_pixels: int = limits.IMAGE_PIXELS) -> Image.Image:
     """The first frame, upright, in sRGB, on white. A JPEG may shrink while it has `needed` pixels a side."""
-    _prepare_pillow()
+    formats = _prepare_pillow()
     if not data:
         raise UnreadableError("the file is empty")
     try:
-        image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(data), formats=formats)
         if (area := image.width * image.height) > limits.IMAGE_PIXELS:
             raise Image.DecompressionBombError
         if needed:
             image.draft(None, (needed, needed))
+        if image.width * image.height > most_pixels:
+            raise Image.DecompressionBombError
         image.load()
         with suppress(SyntaxError, ValueError, TypeError, OSError):  # Viewers show a photo whose EXIF is broken.
             ImageOps.exif_transpose(image, in_place=True)
@@ -57,8 +64,12 @@ def decode(data: bytes, *, needed: int | None = None) -> Image.Image:
         image.info["drafted"] = image.width * image.height < area
         return image
     except Image.DecompressionBombError:
-        raise UnreadableError(f"it has more pixels than the limit of {limits.IMAGE_PIXELS:,}") from None
+        raise UnreadableError(f"it has more pixels than the limit of {most_pixels:,}") from None
     except Image.UnidentifiedImageError:
+        if "HEIF" not in formats and data[4:11] in (b"ftyphei", b"ftypmif"):
+            raise UnreadableError(
+                'HEIC needs a decoder that this install lacks; install "featurestore[heic]"'
+            ) from None
         raise UnreadableError(f"not an image in a format that can be read; it begins {data[:16]!r}") from None
     except Exception as error:  # Pillow's readers raise errors of nearly every kind on damaged files.
         raise UnreadableError(f"damaged image: {error or type(error).__name__}") from error
@@ -131,16 +142,19 @@ def fit(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
     return np.asarray(image.resize((width, height), method, box=box))
 
 
-def prepare(data: bytes, preprocessing: Preprocessing, precision: str) -> tuple[Pixels, Image.Image]:
+def prepare(
+    data: bytes, preprocessing: Preprocessing, precision: str, *, most_pixels: int = limits.IMAGE_PIXELS
+) -> tuple[Pixels, Image.Image]:
     """The model's input, and the picture. At `fast` precision, a large JPEG is decoded at a fraction of its size.
 
     That flips the last bit of some pixels, which CLIP notices in a smooth picture, so such a one is decoded in full.
     """
     needed = _DRAFT_MARGIN * max(preprocessing.size)
-    image = decode(data, needed=needed if precision == "fast" else None)
+    image = decode(data, needed=needed if precision == "fast" else None, most_pixels=most_pixels)
     pixels = fit(image, preprocessing)
     if image.info["drafted"] and np.abs(np.diff(pixels[..., 1].astype(np.int16), 2)).mean() < _SMOOTH:
-        return prepare(data, preprocessing, "exact")
+        del image
+        return prepare(data, preprocessing, "exact", most_pixels=most_pixels)
     return pixels, image
 
 

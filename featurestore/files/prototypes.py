@@ -1,17 +1,29 @@
 """Saved prototypes: an .npz file that also says which encoder they belong to."""
 
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from featurestore.encoder import Identity, same_name
+from featurestore.encoder import Identity, Profile
 from featurestore.errors import FeaturestoreError
 from featurestore.files import atomic
 from featurestore.files.arrays import read_npz
+from featurestore.files.outputs import refuse_to_overwrite, replaced_file
 from featurestore.files.text import PathLike, existing
 from featurestore.store.store import Store
 from featurestore.vectors import Vectors, unit, usable
+
+
+def check_prototypes_output(path: PathLike | None, inputs: Iterable[object]) -> None:
+    if file := replaced_file(path, (".npz",), inputs):
+        if not zipfile.is_zipfile(file):
+            refuse_to_overwrite(file, "holds other data")
+        with zipfile.ZipFile(file) as archive:
+            if set(archive.namelist()) != {"prototypes.npy", "model.npy", "encoder.npy"}:
+                refuse_to_overwrite(file, "holds other arrays")
 
 
 def write_prototypes(path: PathLike, prototypes: Vectors, store: Store) -> None:
@@ -30,10 +42,7 @@ def read_prototypes(path: PathLike, store: Store) -> Vectors:
         sound = False
     if not sound:
         raise FeaturestoreError(f"{path} holds no prototypes. Make them with `cluster --save-prototypes`.")
-    if theirs and (ours := store.identity()):
-        store.refuse(str(path), {f: pair for f, pair in ours.differences(theirs).items() if f != "precision"})
-    elif not same_name(model, store.declared.model):
-        store.refuse(str(path), {"model": (store.declared.model, model)})
-    if prototypes.shape[1] != store.declared.width:
-        store.refuse(str(path), {"width": (store.declared.width, prototypes.shape[1])})
+    profile = Profile(model, width=prototypes.shape[1])
+    store.check_encoder(Profile(width=profile.width), str(path))
+    store.check_encoder(Profile.of(model, theirs) if theirs else profile, str(path), ignored=("precision",))
     return unit(prototypes)

@@ -62,4 +62,6 @@ def write_samples(folder: Path) -> None:
             condition = _SCHEDULE[number % len(_SCHEDULE)]
             crop = photo.resize((_SIDE, _SIDE), box=(left, top, left + side, top + side))
             _CONDITIONS[condition](crop).save(jpeg := io.BytesIO(), "JPEG", quality=90)
-            atomic.write_bytes(folder / name / f"{number:02}-{condition}.jpg", jpeg.getvalue())
+            sample = folder / name / f"{number:02}-{condition}.jpg"
+            if not sample.exists():
+                atomic.write_bytes(sample, jpeg.getvalue())

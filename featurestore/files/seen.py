@@ -12,7 +12,7 @@ import msgspec
 from featurestore.files import atomic
 from featurestore.files.sources import SourceFile
 from featurestore.store.local_cache import cache_file
-from featurestore.store.records import checksum
+from featurestore.store.sealing import checksum
 
 
 class Row(msgspec.Struct, array_like=True, gc=False):

@@ -18,6 +18,7 @@ from featurestore import limits
 from featurestore.errors import FeaturestoreError
 from featurestore.files.sources import SourceFile, is_hidden, is_image, open_stream, printable, read_image_bytes
 from featurestore.files.tables import heading
+from featurestore.store.backends import UnavailableError
 
 _SIDECARS = {"cls": "label", "txt": "caption", "json": None}
 
@@ -37,9 +38,16 @@ def read_pictures(file: SourceFile) -> Iterator[Picture]:
             yield Picture(file.name, read_image_bytes(file.location))
         except OSError as error:
             yield Picture(file.name, error.strerror or str(error))
+        except UnavailableError as error:
+            yield Picture(file.name, error.reason)
         return
     try:
-        with closing(open_stream(file.location)) as stream:
+        try:
+            stream = open_stream(file.location)
+        except UnavailableError as error:
+            yield Picture(file.name, error.reason)
+            return
+        with closing(stream):
             yield from (_in_parquet if file.name.lower().endswith(".parquet") else _in_tar)(file, stream)
     except (tarfile.TarError, pa.ArrowException, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise FeaturestoreError(

@@ -1,6 +1,5 @@
 """Finding images: in a folder, below an S3 prefix, in a table of paths, and inside tar or Parquet shards."""
 
-import logging
 import os
 import re
 import stat
@@ -14,13 +13,13 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from featurestore import limits
 from featurestore.errors import FeaturestoreError
 from featurestore.files.text import PathLike, existing
+from featurestore.notices import notice
 from featurestore.store.backends import holds_store
-from featurestore.store.versions import Failure
+from featurestore.store.history import Failure
 
 if TYPE_CHECKING:
     from featurestore.store.backends.bucket import Bucket
 
-log = logging.getLogger(__name__)
 
 _DECODED = "jpg jpeg jpe jfif mpo png apng webp tif tiff gif bmp avif heic heif hif jp2 j2k ppm pgm pbm pnm ico qoi tga"
 _LISTED_AS_FAILED = "svg eps psd jxl exr hdr dcm dng raw cr2 cr3 nef arw orf raf rw2"
@@ -181,7 +180,7 @@ def _from_table(file: Path, patterns: Patterns) -> Source:
             continue
         if id in source.columns:
             table.fail(row, f"{id} is listed twice. Keep one of the two.")
-        source.columns[id] = {name: cells[row] for name, cells in others.items() if cells[row] is not None}
+        source.columns[id] = {name: cells[row] or "" for name, cells in others.items()}
         if path.startswith("s3://"):
             source.files.append(SourceFile(id, path, None))
             continue
@@ -216,7 +215,7 @@ def find_images(location: PathLike, patterns: Patterns) -> Source:
     images = [file for file in files if not file.shard and patterns.allow(file.name)]
     shards = [file for file in files if file.shard and not _fits(file.name, patterns.exclude)]
     if images and any(patterns.allow(file.name) and not file.name.lower().endswith(".parquet") for file in shards):
-        log.warning("The source has both images and archives. Only the images are embedded.")
+        notice("The source has both images and archives. Only the images are embedded.")
     failed = [failure for failure in found if isinstance(failure, Failure) and patterns.allow(failure.id)]
     if not images and not shards and not failed:
         chosen = " that --include and --exclude allow" if patterns.include or patterns.exclude else ""

@@ -98,8 +98,15 @@ def heading(cell: object) -> str:
     return str(cell).replace("\ufeff", "").strip().casefold()
 
 
-def read_table(source: TableLike, *, keys: Collection[str] = ("id",)) -> Table:
+def read_table(source: TableLike, *, keys: Collection[str] = ("id",), empty: bool = False) -> Table:
     """Read a table whose header has one of `keys`. Rows above the header, and empty rows, are passed over."""
+    table = _read(source, keys)
+    if not len(table) and not empty:
+        raise FeaturestoreError(f"{table.name} has a header but no rows.")
+    return table
+
+
+def _read(source: TableLike, keys: Collection[str]) -> Table:
     if not isinstance(source, str | os.PathLike):
         try:
             return _from_arrow("The table", pa.table(source), keys)
@@ -146,8 +153,6 @@ def _from_arrow(name: str, data: pa.Table, keys: Collection[str], places: Indice
         _no_header(name, keys, data.column_names)
     if twice := [column for column, count in Counter(headings).items() if column and count > 1]:
         raise FeaturestoreError(f"{name} has two columns headed {twice[0]}. Rename or delete one.")
-    if not len(data):
-        raise FeaturestoreError(f"{name} has a header but no rows.")
     data = data.rename_columns(headings).select([at for at, column in enumerate(headings) if column])
     return Table(name, data, np.arange(1, len(data) + 1) if places is None else places)
 

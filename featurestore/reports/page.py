@@ -1,6 +1,5 @@
 """Filling a template and writing the page."""
 
-import logging
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,11 +7,10 @@ import jinja2
 
 from featurestore.files import atomic
 from featurestore.files.text import PathLike
+from featurestore.notices import notice
 from featurestore.reports.pictures import find_pictures
 from featurestore.results import shown_metric
 from featurestore.store.datasets import Dataset
-
-log = logging.getLogger(__name__)
 
 
 def write_page(
@@ -28,7 +26,7 @@ def write_page(
     )
     pictures = find_pictures(dataset, set(ids), folder)
     if unpictured := len(set(ids)) - len(pictures):
-        log.warning("%s lacks %d pictures. Add --images DIR with the source folder.", path, unpictured)
+        notice(f"{path} lacks {unpictured:,} pictures. Add --images DIR with the source folder.")
     environment.filters |= {"metric": shown_metric, "count": "{:,}".format}
     environment.globals["pictures"] = pictures
     page = environment.get_template(template).render(

@@ -13,9 +13,10 @@ from featurestore.files import images
 from featurestore.files.shards import read_pictures
 from featurestore.files.sources import Patterns, SourceFile, find_images
 from featurestore.files.text import PathLike, existing
-from featurestore.store import pictures
 from featurestore.store.datasets import Dataset
 from featurestore.store.keys import key_of
+from featurestore.store.origins import Origin
+from featurestore.store.thumbnails import read_thumbnails
 
 
 def _candidates(place: str, ids: Collection[str], *, named_by_user: bool) -> list[SourceFile]:
@@ -57,16 +58,18 @@ def find_pictures(dataset: Dataset, ids: Collection[str], folder: PathLike | Non
     keys = dict(zip(rows["id"].to_pylist(), rows["key"].to_pylist(), strict=True))
     records, name, found = dataset.store.records, dataset.version.dataset, dict[bytes, bytes]()
     given = [] if folder is None else [str(folder) if str(folder).startswith("s3://") else str(existing(folder))]
-    for place in [*given, *dataset.sources]:
-        missing = [id for id, key in keys.items() if key not in found]
+    prefixes = sorted({"", *(origin.prefix for origin in dataset.origins)})
+    for origin in [*(Origin(place, prefix) for place in given for prefix in prefixes), *dataset.origins]:
+        place, missing = origin.location, [id for id, key in keys.items() if key not in found]
         wanted = {keys[id] for id in missing}
-        found |= _originals(_candidates(place.rstrip("/"), missing, named_by_user=place in given), wanted)
+        paths = [id.removeprefix(origin.prefix) for id in missing]
+        found |= _originals(_candidates(place.rstrip("/"), paths, named_by_user=place in given), wanted)
         if place in given and wanted - found.keys():  # Ids from a table or a Parquet column aren't paths.
             with suppress(FeaturestoreError):
                 listed = find_images(place, Patterns()).files
                 found |= _originals([f for f in listed if f.shard or f.name in keys], wanted - found.keys())
     if wanted := set(keys.values()) - found.keys():
-        for key, jpeg in pictures.read_thumbnails(records, name, wanted).items():
+        for key, jpeg in read_thumbnails(records, name, wanted).items():
             with suppress(images.UnreadableError):
                 found[key] = _small(jpeg)
     return {

@@ -1,7 +1,6 @@
 """Deciding whether a prediction is right. A label that can't be matched is an error, never a counted mistake."""
 
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -12,9 +11,8 @@ import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, closest, listing, suggestion
 from featurestore.files.concepts import Lists, folded
+from featurestore.notices import notice
 from featurestore.vectors import Floats, Indices
-
-log = logging.getLogger(__name__)
 
 _PLACEHOLDERS = {"unknown", "unlabeled", "unlabelled", "unsorted", "nan", "-1", "?"}
 
@@ -120,7 +118,7 @@ def match_predicted(labels: Names, predicted: Names, label_map: Lists, where: st
             "null if it means no label, to its class, or to itself if those images are mistakes."
         )
     if lone:
-        log.warning("%s never predicts %s, so those %d images count as mistakes.", where, listing(names), rows)
+        notice(f"{where} never predicts {listing(names)}, so those {rows:,} images count as mistakes.")
     return right
 
 

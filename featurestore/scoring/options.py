@@ -1,6 +1,5 @@
 """Turning the scoring options into one set-up."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from shlex import join
@@ -12,11 +11,11 @@ from featurestore.analyzers.orca import WEIGHTINGS
 from featurestore.errors import FeaturestoreError, UsageError, check_choice, listing
 from featurestore.files.concepts import ListsLike, read_concepts, read_label_map
 from featurestore.files.text import clean_text
+from featurestore.notices import notice
 from featurestore.store import setups
 from featurestore.store.setups import Setup
 from featurestore.store.store import Store
 
-log = logging.getLogger(__name__)
 Names = str | Sequence[str] | None
 
 
@@ -65,7 +64,8 @@ class Options:
                     "Nothing says how to score: give --concepts FILE, --predictions TABLE or --setup NAME."
                     + (f" The store's set-ups are {listing(known, 10)}." if known else "")
                 )
-            log.warning("Using the store's set-up %s.", name := next(iter(known)))
+            name = known[0]
+            notice(f"Using the store's set-up {name}.")
         base = setups.load(store.records, name) if name else Setup()
         setup = Setup(
             concepts=base.concepts if self.concepts is None else read_concepts(self.concepts),

@@ -1,6 +1,5 @@
 """A dataset joined with a set-up and with a user's predictions. Each method is computed when first asked for."""
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,21 +14,23 @@ from featurestore.analyzers.baselines import CONFIDENCES, Scored, text_classifie
 from featurestore.analyzers.metrics import Metrics, metrics
 from featurestore.encoding import logit_scale, text_vectors
 from featurestore.errors import FeaturestoreError, UsageError, check_choice, listing
+from featurestore.files.concepts import ChosenConcepts
 from featurestore.files.ids import locate, note_overlap, table_rows
 from featurestore.files.predictions import Predictions, read_predictions
 from featurestore.files.tables import TableLike
+from featurestore.notices import notice
 from featurestore.scoring import labels as labelling
 from featurestore.scoring.labels import Names
 from featurestore.scoring.options import Options
 from featurestore.sentences import ENSEMBLE_PROMPTS
-from featurestore.store import selections
+from featurestore.store import selections, setups
 from featurestore.store.datasets import Dataset, Where, load
 from featurestore.store.keys import first_places, text_keys
+from featurestore.store.rows import PartKeys
 from featurestore.store.setups import Setup
 from featurestore.store.store import Store
 from featurestore.vectors import Floats, Indices, Mask, Vectors
 
-log = logging.getLogger(__name__)
 BASELINES = tuple(f"{name}-{kind}" for name in ("zeroshot", "ensemble", "descclip") for kind in CONFIDENCES)
 PAPER_METHODS = (*BASELINES, "orca-b", "orca-r")
 METHODS = ("model", *PAPER_METHODS, "consensus")
@@ -124,9 +125,7 @@ class Scoring:
         if not self.predictions or self.predictions.label is None:
             return 0
         if count := labelling.disagreements(self.labels, Names.of(self._stored_labels), self.setup.label_map):
-            log.warning(
-                "%d labels in %s disagree with the dataset's, and are used.", count, self.predictions.table.name
-            )
+            notice(f"{count:,} labels in {self.predictions.table.name} disagree with the dataset's, and are used.")
         return count
 
     @cached_property
@@ -141,14 +140,28 @@ class Scoring:
         """Images whose labels chose the concepts. They would flatter any metric, so they count as unlabelled."""
         if self._allow_seen or not self.classes:
             return np.zeros(len(self.dataset), bool)
-        if (seen := selections.chose(self.store, self.setup.concepts, self.dataset.keys)).any():
-            log.warning(
-                "%d of these %d images chose the concepts, and are left out of the metrics. "
-                "Select with --holdout or --where, or score with --allow-seen.",
-                seen.sum(),
-                len(seen),
+        concepts, keys = self.setup.concepts, self.dataset.keys
+        seen = selections.chose(self.store.records, concepts, keys)
+        if isinstance(concepts, ChosenConcepts):
+            seen |= concepts.chose(keys)
+        if seen.any():
+            notice(
+                f"{seen.sum():,} of these {len(seen):,} images chose the concepts, and are left out of the metrics. "
+                "Select with --holdout or --where, or score with --allow-seen."
             )
         return seen
+
+    def save(self, name: str, setup: Setup) -> None:
+        """A set-up has no place for the images that chose its concepts, so the store notes them."""
+        store, concepts = self.store, setup.concepts
+        with store.writing():
+            if isinstance(concepts, ChosenConcepts):
+                for head in (head for history in store.versions.histories() for head in history.heads):
+                    keys = PartKeys(store.records, [head]).of([head])
+                    unnoted = concepts.chose(keys) & ~selections.chose(store.records, concepts, keys)
+                    if unnoted.any():
+                        selections.note_selection(store.records, head.dataset, concepts, keys[unnoted])
+            setups.save(store.records, name, setup, owner=self.whole.owner)
 
     def units(self, group: str | None) -> tuple[Mask, Indices]:
         """Which rows count, being the first with their bytes, and each row's independent unit."""
@@ -193,7 +206,9 @@ class Scoring:
         return next(iter(chosen.values()))
 
     def text_vectors(self, texts: Sequence[str]) -> Vectors:
-        return text_vectors(self.store, texts, command=self.options.embed_text_arguments(self.store)).vectors
+        return text_vectors(
+            self.store, texts, owner=self.whole.owner, command=self.options.embed_text_arguments(self.store)
+        ).vectors
 
     def prepare(self, methods: Sequence[tuple[str, int]]) -> None:
         """Check the labels and fetch all texts at once, so that mistakes show first and the model loads once."""
@@ -260,11 +275,10 @@ class Scoring:
                 right = labelling.match_predicted(self.labels, predicted, label_map, given.table.name)
             correct = labelling.correctness(self.labels, right, predicted.codes, len(predicted.names))
         elif given.performance is None and (self.labels.names or given.unused):
-            log.warning(
-                "Nothing says which rows of %s are right: it has no column %s, correct or performance.%s",
-                given.table.name,
-                "label" if predicted else "prediction",
-                f" It has {listing(given.unused)}; rename one if that is it." if given.unused else "",
+            notice(
+                f"Nothing says which rows of {given.table.name} are right: it has no column "
+                f"{'label' if predicted else 'prediction'}, correct or "
+                f"performance.{f' It has {listing(given.unused)}; rename one if that is it.' if given.unused else ''}"
             )
         return Verdict(predicted, given.confidence[rows], given.rank[rows], correct)
 
@@ -290,7 +304,7 @@ class Scoring:
         if wanted := self._predicted_texts():
             named = self.predictions.table.name if self.predictions else ""
             command = self.options.embed_text_arguments(self.store, "--predictions", named)
-            texts = text_vectors(self.store, wanted, command=command).vectors
+            texts = text_vectors(self.store, wanted, owner=self.whole.owner, command=command).vectors
         scored = consensus_for_model(self.images, predicted.codes, self._own.rank, texts)
         return Verdict(predicted, scored.confidence, scored.rank, self._own.correct)
 

@@ -1,6 +1,8 @@
 """The cache of one kind of key: the union of its segments. Of two copies of a key, the first by name wins."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -8,12 +10,15 @@ import numpy as np
 from featurestore.errors import DamagedError, FeaturestoreError
 from featurestore.store import segments
 from featurestore.store.keys import KeyIndex, Keys, Kind, join
-from featurestore.store.records import UNIQUE_NAME, MissingError, Records, unique_name
+from featurestore.store.records import UNIQUE_NAME, Records, unique_name
+from featurestore.store.sealing import MissingError
 from featurestore.store.segments import Marker, Segment, marker_path
 from featurestore.vectors import Indices, Mask, Vectors
 
 T = TypeVar("T")
 _LISTINGS = 20
+SERVICE_OWNER = "*service"
+"""Owns the texts that a service's clients ask for, which could be about any dataset."""
 
 
 class LackingError(FeaturestoreError):
@@ -40,6 +45,15 @@ class _Listing:
         self.chunks = [(segment, at) for segment in self.segments for at in range(len(segment.marker.chunks))]
         sizes = [min(s.marker.chunk_rows, s.marker.rows - at * s.marker.chunk_rows) for s, at in self.chunks]
         self.starts = np.cumsum([0, *sizes])
+
+    @cached_property
+    def by_owner(self) -> dict[str | None, KeyIndex]:
+        parts: dict[str | None, list[Keys]] = {}
+        for segment, keys in self.loaded.values():
+            parts.setdefault(segment.marker.owner, []).append(keys)
+        if len(parts) == 1:
+            return dict.fromkeys(parts, self.index)
+        return {owner: KeyIndex(join(own)) for owner, own in parts.items()}
 
 
 class Cache:
@@ -92,7 +106,15 @@ class Cache:
 
     def has(self, keys: Keys) -> Mask:
         """Which keys were there at the last refresh or read."""
-        return (self._listing or self._steadily(self._load)).index.find(keys) >= 0
+        return (self._listing or self._steadily(self._load)).index.has(keys)
+
+    def holds_for(self, owner: str | None, keys: Keys) -> Mask:
+        """Which keys were there at the last refresh or read, for everyone or for this owner."""
+        indexes = (self._listing or self._steadily(self._load)).by_owner
+        held = np.zeros(len(keys), bool)
+        for one in {None, owner} & indexes.keys():
+            held |= indexes[one].has(keys)
+        return held
 
     def lacks(self, keys: Keys) -> Mask:
         """Which keys are absent now. A listing made during a compaction can miss some, so it looks twice."""
@@ -108,6 +130,9 @@ class Cache:
 
     def read(self, keys: Keys) -> Vectors:
         """The keys' vectors in order, as they are stored. Only the chunks that hold them are read."""
+        if self._listing:
+            with suppress(MissingError, LackingError):
+                return self._gather(self._listing, keys)
         return self._steadily(lambda names: self._gather(self._load(names), keys))
 
     def _gather(self, listing: _Listing, keys: Keys) -> Vectors:
@@ -134,6 +159,7 @@ class Cache:
         *,
         cut: Mask | None = None,
         runtime: Mapping[str, str] | None = None,
+        owner: str | None = None,
         replaces: Collection[Segment] = (),
     ) -> None:
         """Publish vectors. Ones that replace segments take the earliest's place in the order of names."""
@@ -152,4 +178,5 @@ class Cache:
                 vectors[rows].astype(self.dtype, copy=False),
                 cut=[] if cut is None else [key.hex() for key in keys[rows][cut[rows]].tolist()],
                 runtime=dict(runtime or {}),
+                owner=owner,
             )

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, UsageError, listing, suggestion
-from featurestore.store import pictures
 from featurestore.store.cache import Cache, LackingError
+from featurestore.store.history import Version
 from featurestore.store.keys import Keys
-from featurestore.store.records import MissingError
+from featurestore.store.origins import Origin, origins
+from featurestore.store.references import resolve
 from featurestore.store.rows import keys_of, read_rows
+from featurestore.store.sealing import MissingError
 from featurestore.store.store import Store
-from featurestore.store.versions import Version
 from featurestore.vectors import Indices, Vectors
 
 Where = Mapping[str, object] | Sequence[str] | str | None
@@ -45,8 +46,22 @@ class Dataset:
         return self.store.cache(self.version.content.kind or "images")
 
     @cached_property
+    def origins(self) -> list[Origin]:
+        return origins(self.store.records, self.version.dataset)
+
+    @property
     def sources(self) -> list[str]:
-        return pictures.sources(self.store.records, self.version.dataset)
+        return [origin.location for origin in self.origins]
+
+    @cached_property
+    def owner(self) -> str:
+        """Texts and set-ups that are made for this dataset are marked so, and travel only with it."""
+        return self.store.versions.history(self.version.dataset, lenient=True).owner(self.version)
+
+    @property
+    def shown_table(self) -> pa.Table:
+        """The ids and the user's columns."""
+        return self.table.select(["id", *self.version.content.user_columns])
 
     def ids_at(self, rows: Indices | Sequence[int]) -> list[str]:
         return self.ids.take(np.asarray(rows, np.int64)).to_pylist()
@@ -55,7 +70,7 @@ class Dataset:
         return replace(self, table=self.table.take(rows))
 
     def column(self, name: str) -> pa.ChunkedArray:
-        known = ["id", *self.version.content.columns]
+        known = ["id", *self.version.content.user_columns]
         matches = [other for other in known if other.casefold() == name.strip().casefold()]
         if not matches:
             raise FeaturestoreError(f"Dataset {self.version.dataset} has no column {name}. {suggestion(name, known)}")
@@ -104,10 +119,18 @@ def _conditions(where: Where) -> dict[str, list[str]]:
 
 
 def load(store: Store, reference: str) -> Dataset:
-    version = store.versions.resolve(reference)
+    version = resolve(store, reference)
     try:
         return Dataset(store, version, read_rows(store.records, version))
     except MissingError:
-        if version in store.versions.history(version.dataset).live():
-            raise
-        raise FeaturestoreError(f"{version.reference} was removed and its rows were pruned.") from None
+        if version not in store.versions.history(version.dataset, lenient=True).live():
+            raise FeaturestoreError(
+                f"{version.reference} was removed, and this store no longer has its rows."
+            ) from None
+        if version.absent == "withheld":
+            raise FeaturestoreError(
+                f"The rows of {version.reference} were not copied to this store. Sync again with --history."
+            ) from None
+        if version.absent == "lost":
+            raise FeaturestoreError(f"Some rows of {version.reference} are lost. Sync them from a copy.") from None
+        raise

@@ -7,8 +7,10 @@ import msgspec
 import numpy as np
 
 from featurestore.errors import DamagedError
-from featurestore.store.records import Checksum, MissingError, Records
-from featurestore.store.versions import Version
+from featurestore.store.history import Version
+from featurestore.store.records import Records
+from featurestore.store.scope import DatasetScope, Kept
+from featurestore.store.sealing import Checksum, MissingError, checksum, seal
 from featurestore.vectors import Indices, Vectors
 
 Probes = Annotated[int, msgspec.Meta(ge=1)]
@@ -53,11 +55,23 @@ def read_lists(records: Records, version: Version, record: IndexRecord, width: i
     raise DamagedError(path, "points at arrays that don't fit its version")
 
 
-def write_index(records: Records, version: Version, record: IndexRecord, lists: tuple[Vectors, Indices] | None) -> None:
-    if lists:
-        names = []
-        for array in (lists[0].astype(np.float32), lists[1].astype(np.uint16)):
-            np.save(data := io.BytesIO(), array)
-            names.append(records.put_blob(_folder(version), ".npy", data.getvalue()))
-        record = msgspec.structs.replace(record, centres=names[0], assignment=names[1])
-    records.write(f"{_folder(version)}/{version.id}.json", record)
+def write_index(records: Records, version: Version, record: IndexRecord, lists: tuple[Vectors, Indices]) -> None:
+    blobs = {}
+    for array in (lists[0].astype(np.float32), lists[1].astype(np.uint16)):
+        file = io.BytesIO()
+        np.save(file, array)
+        blobs[checksum(file.getvalue())] = file.getvalue()
+    centres, assignment = blobs
+    path = f"{_folder(version)}/{version.id}.json"
+    sealed = seal(path, msgspec.structs.replace(record, centres=centres, assignment=assignment))
+    records.put_all({f"{_folder(version)}/{name}.npy": data for name, data in blobs.items()} | {path: sealed})
+
+
+def blobs_of(records: Records, path: str) -> list[str]:
+    record = records.read(path, IndexRecord)
+    return [f"{path.rpartition('/')[0]}/{name}.npy" for name in (record.centres, record.assignment) if name]
+
+
+def trim(records: Records, path: str, scope: DatasetScope) -> Kept:
+    wanted = any(path.endswith(f"/{version.id}.json") for version in scope.versions)
+    return dict.fromkeys([*blobs_of(records, path), path]) if wanted else {}

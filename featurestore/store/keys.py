@@ -7,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from featurestore.vectors import Indices
+from featurestore.vectors import Indices, Mask
 
 Kind = Literal["images", "texts", "imported"]
 KINDS: tuple[Kind, ...] = ("images", "texts", "imported")
+ROW_KINDS: tuple[Kind, ...] = ("images", "imported")
 KEY_BYTES = 16
 _PLACE_BITS, _PLACE = np.uint64(32), np.uint64(2**32 - 1)
 Keys = NDArray[np.void]
@@ -19,6 +20,20 @@ Keys = NDArray[np.void]
 def key_of(data: Any) -> bytes:
     """The key of bytes, or of an array's."""
     return hashlib.sha256(data).digest()[:KEY_BYTES]
+
+
+def derived_key(file: bytes, *, box: str | None = None, decoding: str | None = None) -> bytes:
+    """The key of a box in the file that has the key `file`, or of another way to decode it, or of both.
+
+    It is hashed with BLAKE2b, so that no file's bytes can have the same key.
+    """
+    if not box and not decoding:
+        return file
+    return hashlib.blake2b(file + f"{box or ''}\n{decoding or ''}".encode(), digest_size=KEY_BYTES).digest()
+
+
+def from_hex(keys: Iterable[str]) -> Keys:
+    return as_keys(map(bytes.fromhex, keys))
 
 
 def as_keys(keys: Iterable[bytes]) -> Keys:
@@ -47,6 +62,9 @@ class KeyIndex:
 
     def __init__(self, keys: Keys) -> None:
         self._keys, self._tags = keys, _sorted_tags(keys)
+
+    def has(self, keys: Keys) -> Mask:
+        return self.find(keys) >= 0
 
     def find(self, keys: Keys) -> Indices:
         """Each key's first place, or -1."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ import platformdirs
 from featurestore import limits
 from featurestore.errors import UsageError
 from featurestore.files import atomic
+from featurestore.store.sealing import HASH
 
 
 def cache_file(kind: str, name: str) -> Path:
@@ -53,6 +55,8 @@ class Downloads:
         """Make a tenth of the limit free, and say how much may be written before the next look."""
         files = []
         for file in folder.iterdir():
+            if not re.fullmatch(HASH, file.name):
+                continue
             with suppress(FileNotFoundError):
                 status = file.stat()
                 files.append((status.st_mtime_ns, status.st_size, file))

@@ -1,35 +1,46 @@
-"""Publishing a dataset's next version: what is inherited, what is counted, and what is refused."""
+"""Publishing a dataset's next version: what is counted, what is refused, and what the user is told."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore import limits
-from featurestore.errors import FeaturestoreError
-from featurestore.store.rows import keys_of, read_rows, schema, write_rows
+from featurestore.errors import FeaturestoreError, listing
+from featurestore.notices import notice
+from featurestore.store.cache import LackingError
+from featurestore.store.history import Content, Failure, History, Version, failed_path
+from featurestore.store.inheritance import Draft, cells_of, differ, earlier_rows, inherit, replaced_rows
+from featurestore.store.joining import join_appends
+from featurestore.store.keys import KeyIndex
+from featurestore.store.records import QUARANTINE
+from featurestore.store.references import conflict_notice, undo_advice
+from featurestore.store.rows import (
+    appended,
+    keys_of,
+    no_rows,
+    pictures_of,
+    places_in,
+    read_parts,
+    read_rows,
+    same_rows,
+    serialise,
+    tidy,
+    user_columns,
+)
 from featurestore.store.store import Store
-from featurestore.store.versions import Content, Failure, History, Version
+from featurestore.store.versions import new_version, read_failures
 
 
 @dataclass(frozen=True)
-class Draft:
-    """Rows to publish, whose vectors are in the cache.
+class Policy:
+    """What the user allows. `keep_labels` is their word that a new picture under an old id is an edit of it."""
 
-    A cell's value is the first of: the one in `rows`, the one its id had before, the one in `defaults`, and the
-    one its bytes had under an id that is now gone. Columns in `dropped` inherit nothing.
-    """
-
-    kind: Literal["images", "imported"]
-    rows: pa.Table
-    failed: Sequence[Failure] = ()
-    defaults: Mapping[str, pa.Array] = field(default_factory=dict)
-    dropped: Sequence[str] = ()
-    layout: str | None = None
+    append: bool = False
+    force: bool = False
+    keep_labels: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,119 +51,205 @@ class Change:
     removed: int
 
 
-def _lookup(table: pa.Table, other: pa.Table, by: str = "id") -> pa.ChunkedArray:
-    """For each row of `table`, the first row of `other` that has the same value, or null."""
-    return pc.index_in(table[by], other[by].combine_chunks())
+class _Previous(NamedTuple):
+    """The rows that a write starts from. Where some were `lost`, those of the version before stand in for them."""
 
-
-def _tidy(table: pa.Table) -> pa.Table:
-    columns = sorted(name for name in table.column_names[2:] if table[name].null_count < len(table))
-    return table.select(["id", "key", *columns]).cast(schema(columns))
-
-
-def _inherit(old: pa.Table, draft: Draft, *, append: bool) -> pa.Table:
-    new, old = draft.rows, old.drop_columns([name for name in draft.dropped if name in old.column_names])
-    gone = old[:0] if append else old.filter(pc.is_null(_lookup(old, new)))
-    same_id, same_bytes = old.take(_lookup(new, old)), gone.take(_lookup(new, gone, "key"))
-    sources = [dict(zip(t.column_names[2:], t.columns[2:], strict=True)) for t in (new, same_id, same_bytes)]
-    sources.insert(2, dict(draft.defaults))
-    columns = {
-        name: pc.coalesce(*(source[name] for source in sources if name in source)) for name in set().union(*sources)
-    }
-    return pa.table({"id": new["id"], "key": new["key"], **columns})
-
-
-def _appended(old: pa.Table, new: pa.Table) -> pa.Table:
-    """Old rows stay in their places, and new ids follow."""
-    replaced = pc.fill_null(_lookup(old, new), -1).to_numpy()
-    kept = np.where(replaced < 0, np.arange(len(old)), len(old) + replaced)
-    added = len(old) + np.setdiff1d(np.arange(len(new)), replaced)
-    return pa.concat_tables([old, new], promote_options="default").take(np.r_[kept, added])
-
-
-def _changed(old: pa.Table, new: pa.Table) -> int:
-    """Of the same ids in the same order, how many differ in their bytes or in a column."""
-    differs = np.array(pc.not_equal(old["key"], new["key"]), bool)
-    for name in {*old.column_names[2:], *new.column_names[2:]}:
-        was, now = (pc.fill_null(t[name], "") if name in t.column_names else "" for t in (old, new))
-        differs |= np.array(pc.not_equal(was, now), bool)
-    return int(differs.sum())
-
-
-def _commit(store: Store, name: str, draft: Draft, parents: Sequence[Version], *, adds_only: bool) -> Version:
-    table = draft.rows
-    limits.check(len(table), limits.TABLE_ROWS, f"Dataset {name}", "rows")
-    parts = write_rows(store.records, name, table, present={p for v in parents for p in v.content.parts})
-    failed = None
-    if draft.failed:
-        failures = msgspec.json.encode(sorted(set(draft.failed)))
-        failed = store.records.put_blob(f"datasets/{name}/failed", ".json", failures)
-    content = Content(draft.kind, len(table), tuple(table.column_names[2:]), parts, failed, draft.layout)
-    return store.versions.commit(name, content, parents, adds_only=adds_only)
-
-
-def _joined(store: Store, name: str) -> History:
-    """Where writers only appended, and agree on every id, publish the union of their rows in place of a fork."""
-    while (history := store.versions.history(name)).forked:
-        first, heads = history.heads[0].content, history.heads
-        if not first.kind or any(not v.adds_only or v.content.kind != first.kind for v in history.diverged()):
-            break
-        union, *others = tables = [read_rows(store.records, head) for head in heads]
-        for table in others:
-            union = _appended(union, table)
-        if not all(_tidy(union.take(_lookup(table, union))).equals(table) for table in tables):
-            break
-        failed = [failure for head in heads for failure in store.versions.failures(head)]
-        _commit(store, name, Draft(first.kind, _tidy(union), failed, layout=first.layout), heads, adds_only=True)
-    return history
+    rows: pa.Table
+    failed: list[Failure]
+    lost: frozenset[str] = frozenset()
 
 
 def followed(store: Store, name: str, kind: str, *, append: bool) -> History:
     """The history that a write would follow, if the write is possible at all."""
-    history = _joined(store, name) if append else store.versions.history(name)
+    history = join_appends(store, name)
     current = history.current()
-    if twins := [other for other in store.versions.names() if other != name and other.lower() == name.lower()]:
-        raise FeaturestoreError(f"The store has a dataset {twins[0]}, and names may not differ by case alone.")
-    if current and append and current.content.kind != kind:
+    if not history.versions:
+        twins = [other for other in store.versions.names() if other != name and other.lower() == name.lower()]
+        if twins:
+            raise FeaturestoreError(f"The store has a dataset {twins[0]}, and names may not differ by case alone.")
+    if current and append and current.content.kind != kind and not current.stands_for:
         raise FeaturestoreError(
             f"Dataset {name} can't hold both imported and embedded vectors. Give the new rows another --name."
         )
     return history
 
 
-def publish(store: Store, name: str, draft: Draft, *, append: bool = False, force: bool = False) -> Change:
-    """Make the dataset these rows, or add them to it."""
-    history = followed(store, name, draft.kind, append=append)
-    current = history.current()
-    old = read_rows(store.records, current) if current else schema([]).empty_table()
-    old_failed = store.versions.failures(current) if current else []
-    table, failed = _inherit(old, draft, append=append), list(draft.failed)
-    if append:
-        # A file that can't be read any more loses its row, whose vector would be stale.
-        unreadable = pa.array([failure.id for failure in failed], pa.string())
-        table = _appended(old.filter(pc.invert(pc.is_in(old["id"], unreadable))), table)
-        if old_failed:
-            tried = {*draft.rows["id"].to_pylist(), *unreadable.to_pylist()}
-            failed += [failure for failure in old_failed if failure.id not in tried]
-    table = _tidy(table)
+def _lost_blobs(store: Store, version: Version) -> frozenset[str]:
+    """Those that `verify --mend` has set aside, and that haven't come back. Other damage is an error."""
+    aside = store.objects.list(f"{QUARANTINE}datasets/{version.dataset}/")
+    lost = [path for path in version.blob_paths if QUARANTINE + path in aside and not store.records.exists(path)]
+    return frozenset([version.path] if version.stands_for else lost)
 
-    later = _lookup(old, table)
-    removed = later.null_count
-    changed = _changed(old.filter(pc.is_valid(later)), table.take(later.drop_null()))
+
+def _readable_rows(store: Store, version: Version) -> pa.Table:
+    parts = zip(version.content.parts, version.part_paths, strict=True)
+    present = store.objects.list(f"datasets/{version.dataset}/rows/")
+    return read_parts(store.records, version, [part for part, path in parts if path in present])
+
+
+def _parents(history: History, version: Version) -> list[Version]:
+    known = (history.versions[id] for id in version.parents if id in history.versions)
+    return [parent for parent in known if not parent.removed]
+
+
+def _previous(store: Store, history: History) -> _Previous:
+    current = history.current()
+    if not current:
+        return _Previous(no_rows(), [])
+    lost = _lost_blobs(store, current)
+    has_failures = failed_path(current.dataset, str(current.content.failed)) not in lost
+    failed = read_failures(store.records, current) if has_failures else []
+    if lost.isdisjoint([current.path, *current.part_paths]):
+        return _Previous(read_rows(store.records, current), failed, lost)
+    rows = no_rows()
+    for version in (*_parents(history, current), current):
+        rows = appended(rows, _readable_rows(store, version))
+    return _Previous(rows, failed, lost)
+
+
+def _arrived_since(store: Store, started: History, history: History, new: pa.Table) -> pa.Table | None:
+    """The rows that others have added since the write started, or None where their change conflicts with it."""
+    if started.versions.keys() == history.versions.keys():
+        return no_rows()
+    if any(version.removed for id, version in history.versions.items() if id not in started.versions):
+        return None
+    now = _previous(store, history).rows
+    arrived = now.filter(~same_rows(now, _previous(store, started).rows)[1])
+    places, same = same_rows(arrived, new)
+    return None if ((places >= 0) & ~same).any() else arrived.filter(places < 0)
+
+
+def _before_edits(store: Store, history: History, old: pa.Table, new: pa.Table) -> list[pa.Table]:
+    """Where this write edits nothing, the user's word is about the one before it."""
+    current = history.current()
+    if not current or (replaced_rows(new, old, pictures_of(new)) >= 0).any():
+        return [old]
+    return [_readable_rows(store, parent) for parent in _parents(history, current)]
+
+
+def _check_ids_are_free(name: str, new: pa.Table, old: pa.Table) -> None:
+    places, same = same_rows(new, old)
+    taken = new["id"].filter((places >= 0) & ~same)
+    if len(taken):
+        raise FeaturestoreError(
+            f"Dataset {name} has other pictures under {len(taken):,} of these ids ({listing(taken, 3)}), so it is "
+            "left as it was. Add --id-prefix TEXT to keep both, or --force to replace them."
+        )
+
+
+def _with_old_rows(previous: _Previous, draft: Draft, table: pa.Table) -> tuple[pa.Table, list[Failure]]:
+    """A file that can't be read any more loses its row, whose vector would be stale."""
+    unreadable = pa.array([failure.id for failure in draft.failed], pa.string())
+    kept = previous.rows.filter(pc.invert(pc.is_in(previous.rows["id"], unreadable)))
+    if previous.lost:  # In the order that a first run gave them, so that running it again makes the same version.
+        kept = kept.filter(places_in(kept["id"], table["id"]) < 0)
+    table = appended(kept, table)
+    if not previous.failed:
+        return table, list(draft.failed)
+    tried = {*draft.rows["id"].to_pylist(), *unreadable.to_pylist()}
+    return table, [*draft.failed, *(failure for failure in previous.failed if failure.id not in tried)]
+
+
+def _counts(name: str, old: pa.Table, table: pa.Table, *, force: bool) -> tuple[int, int]:
+    """How many old rows changed in their bytes or a cell, and how many are gone."""
+    later = places_in(old["id"], table["id"])
+    was, now, gone = old.filter(later >= 0), table.take(later[later >= 0]), old.filter(later < 0)
+    differs = keys_of(was) != keys_of(now)
+    for column in {*user_columns(was), *user_columns(now)}:
+        differs |= differ(cells_of(was, column), cells_of(now, column))
     # A row that only moved to another id is not lost.
-    lost = _lookup(old.filter(pc.is_null(later)), table, "key").null_count if removed else 0
+    lost = np.count_nonzero(~KeyIndex(pictures_of(table)).has(pictures_of(gone))) if len(gone) else 0
     if 2 * lost > len(old) and not force:
         raise FeaturestoreError(
             f"Dataset {name} would lose {lost:,} of its {len(old):,} rows, so it is left as it was. "
             "Add --append to keep them, or --force if that is meant."
         )
-    if current and current.content.layout == draft.layout and table.equals(old) and sorted(failed) == old_failed:
-        version = current
-    else:
-        final = Draft(draft.kind, table, failed, layout=draft.layout)
-        version = _commit(store, name, final, history.heads, adds_only=append and not changed and not removed)
-    if append:
-        _joined(store, name)
-    if store.cache(draft.kind).lacks(keys_of(draft.rows)).any():
-        raise FeaturestoreError(f"A prune took vectors of {name} while it was written. Run the command again.")
-    return Change(version, len(table) - len(old) + removed, changed, removed)
+    return int(differs.sum()), len(gone)
+
+
+def _note_unlabelled(old: pa.Table, table: pa.Table, draft: Draft) -> None:
+    places = replaced_rows(table, old, pictures_of(table))
+    was, now = old.take(places[places >= 0]), table.filter(places >= 0)
+    left = np.zeros(len(was), bool)
+    for column in set(user_columns(was)) - {*draft.dropped, *user_columns(draft.rows)}:
+        left |= differ(was[column], cells_of(now, column)) & np.array(was[column].is_valid())
+    if left.any():
+        notice(
+            f"{left.sum():,} ids now show other pictures, and lost the labels or columns of the old ones: "
+            f"{listing(now['id'].filter(left), 3)}. If they are edits of those, run the command again with "
+            "--keep-labels."
+        )
+
+
+def _made_whole(store: Store, current: Version, content: Content) -> Version | None:
+    """The damaged version itself, where the write has made the same content again."""
+    remade = msgspec.structs.replace(current, content=content, absent=None, stands_for=None)
+    return store.versions.put(remade) if remade.id == current.id else None
+
+
+def _supersede(store: Store, current: Version, content: Content, previous: _Previous, policy: Policy) -> None:
+    lacks_rows = not previous.lost.isdisjoint([current.path, *current.part_paths])
+    if lacks_rows and policy.append and content.rows != current.content.rows and not policy.force:
+        raise FeaturestoreError(
+            f"Some rows of {current.reference} are lost, and this would go on without them. Sync it from a copy, "
+            "run the embed or import that made it again, or add --force."
+        )
+    if lacks_rows:
+        notice(f"Some rows of {current.reference} are lost, with any labels that only it had.")
+
+
+def publish(store: Store, draft: Draft, started: History, policy: Policy) -> Change:
+    """Make the dataset these rows, or add them to it. `started` is its history from before the source was read.
+
+    Raises LackingError where a prune has taken some of the draft's vectors, and then publishes nothing.
+    """
+    name = started.name
+    with store.records.leases.writing():
+        lacking = store.cache(draft.kind).lacks(keys_of(draft.rows))
+        if lacking.any():
+            raise LackingError(np.flatnonzero(lacking))
+        history = followed(store, name, draft.kind, append=policy.append)
+        arrived = no_rows() if policy.append else _arrived_since(store, started, history, draft.rows)
+        if arrived is None:
+            history, arrived = started, no_rows()
+        change = _publish(store, draft, history, arrived, policy)
+        if join_appends(store, name).forked:
+            notice(conflict_notice(store, name))
+    return change
+
+
+def _publish(store: Store, draft: Draft, history: History, arrived: pa.Table, policy: Policy) -> Change:
+    name, current, previous = history.name, history.current(), _previous(store, history)
+    old = previous.rows
+    if policy.append and not (policy.force or policy.keep_labels):
+        _check_ids_are_free(name, draft.rows, old)
+    edited = _before_edits(store, history, old, draft.rows) if policy.keep_labels else []
+    earlier = earlier_rows(store.records, history, current) if current else ()
+    table, failed = inherit(draft, old, earlier, append=policy.append, edited=edited), list(draft.failed)
+    if policy.append:
+        table, failed = _with_old_rows(previous, draft, table)
+    if len(arrived):
+        table = appended(table, arrived)
+        notice(f"{len(arrived):,} rows that someone else added to {name} meanwhile are kept.")
+    table = tidy(table)
+    changed, removed = _counts(name, old, table, force=policy.force)
+    added = len(table) - len(old) + removed
+
+    unchanged = table.equals(old) and sorted(failed) == previous.failed and not previous.lost
+    if current and unchanged and current.content.layout == draft.layout:
+        return Change(current, added, changed, removed)
+    content, blobs = serialise(name, draft.kind, table, failed, draft.layout)
+    present = {path for head in history.heads for path in head.blob_paths} - previous.lost
+    store.records.put_all({path: data for path, data in blobs.items() if path not in present})
+    if current and previous.lost:
+        if whole := _made_whole(store, current, content):
+            return Change(whole, added, changed, removed)
+        _supersede(store, current, content, previous, policy)
+    adds_only = policy.append and not (changed or removed or previous.lost)
+    version = store.versions.put(new_version(name, content, history.heads, adds_only=adds_only, dropped=draft.dropped))
+    if current and previous.lost:
+        store.versions.put(msgspec.structs.replace(current, absent="lost"))
+    elif current and (changed or removed):
+        _note_unlabelled(old, table, draft)
+        notice(f"This changed {changed:,} and removed {removed:,} rows of {name}. {undo_advice(store, current)}")
+    return Change(version, added, changed, removed)

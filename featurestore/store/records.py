@@ -5,30 +5,21 @@ import secrets
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any, TypeVar
-
-import msgspec
-import xxhash
+from typing import TypeVar
 
 from featurestore import limits
-from featurestore.errors import DamagedError, UsageError
+from featurestore.errors import UsageError
 from featurestore.store.backends import Objects
+from featurestore.store.binding import Binding
+from featurestore.store.leases import Leases
 from featurestore.store.local_cache import Downloads
+from featurestore.store.sealing import MissingError, altered, checksum, seal, unseal
 
 T = TypeVar("T")
 R = TypeVar("R")
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 UNIQUE_NAME = r"[0-9a-f]{16}-[0-9a-f]{12}"
-Checksum = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")]
-
-
-class MissingError(DamagedError):
-    def __init__(self, path: str, cause: str = "is missing") -> None:
-        super().__init__(path, cause)
-
-
-def checksum(data: bytes) -> str:
-    return xxhash.xxh3_128_hexdigest(data)
+QUARANTINE = "quarantine/"
 
 
 def check_name(name: str, what: str) -> str:
@@ -45,29 +36,13 @@ def unique_name() -> str:
     return f"{time.time_ns():016x}-{secrets.token_hex(6)}"
 
 
-class _Sealed(msgspec.Struct):
-    checksum: str
-    record: msgspec.Raw
-
-
-def decode(
-    path: str, data: bytes | msgspec.Raw, schema: type[T], *, using: Callable[..., Any] = msgspec.json.decode
-) -> T:
-    try:
-        return using(data, type=schema)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise DamagedError(path, f"is damaged ({error})") from error
-
-
-def seal(path: str, record: object) -> bytes:
-    """JSON with a checksum that covers the path too, so that a misplaced record shows."""
-    body = msgspec.json.encode(record)
-    return msgspec.json.encode(_Sealed(checksum(path.encode() + body), msgspec.Raw(body)))
-
-
 class Records:
     def __init__(self, objects: Objects, *, downloads: bool = True) -> None:
         self.objects = objects
+        self.binding = Binding(objects)
+        self.leases = Leases(objects)
+        self.unwritten: dict[str, bytes] = {}
+        """Blobs of versions that a reader has joined in memory."""
         self._downloads = Downloads() if objects.remote and downloads else None
 
     def raw(self, path: str) -> bytes:
@@ -76,37 +51,60 @@ class Records:
         except FileNotFoundError:
             raise MissingError(path) from None
 
+    def exists(self, path: str) -> bool:
+        return path in self.objects.list(path.rpartition("/")[0] + "/")
+
     def blob(self, path: str, expected: str) -> bytes:
         """Bytes whose checksum another record gives."""
+        if path in self.unwritten:
+            return self.unwritten[path]
         name = f"{self.objects.address}/{path}#{expected}"
-        if self._downloads and (data := self._downloads.get(name)) and checksum(data) == expected:
+        data = self._downloads.get(name) if self._downloads else None
+        if data and checksum(data) == expected:
             return data
         data = self.raw(path)
         if checksum(data) != expected:
-            raise DamagedError(path, "is altered or misplaced: its checksum is not the recorded one")
+            raise altered(path)
         if self._downloads:
             self._downloads.put(name, data)
         return data
 
-    def put_blob(self, folder: str, suffix: str, data: bytes) -> str:
-        """Store bytes under their checksum, and return it."""
-        limits.check(len(data), limits.STORE_OBJECT_BYTES, f"An object for {folder}", "bytes")
-        name = checksum(data)
-        self.objects.write(f"{folder}/{name}{suffix}", data)
-        return name
+    def named_blob(self, path: str) -> bytes:
+        """Bytes whose checksum is their name."""
+        return self.blob(path, path.rpartition("/")[2].partition(".")[0])
 
     def read(self, path: str, schema: type[T]) -> T:
-        sealed = decode(path, self.raw(path), _Sealed)
-        if sealed.checksum != checksum(path.encode() + bytes(sealed.record)):
-            raise DamagedError(path, "is altered or misplaced: its checksum is not the recorded one")
-        return decode(path, sealed.record, schema)
+        return unseal(path, self.raw(path), schema)
+
+    def check_writable(self) -> None:
+        """That this is still the store that was opened, and that no prune can have overtaken the writer."""
+        self.binding.check_unchanged()
+        self.leases.check()
+
+    def put(self, path: str, data: bytes) -> None:
+        limits.check(len(data), limits.STORE_OBJECT_BYTES, f"The object {path}", "bytes")
+        self.check_writable()
+        self.objects.write(path, data)
+
+    def put_all(self, objects: dict[str, bytes]) -> None:
+        """In order, so give blobs before the record that points at them."""
+        with self.leases.writing():
+            for path, data in objects.items():
+                self.put(path, data)
 
     def write(self, path: str, record: object) -> None:
-        self.objects.write(path, seal(path, record))
+        self.put(path, seal(path, record))
 
-    def names(self, folder: str, pattern: str) -> list[str]:
+    def delete(self, paths: Iterable[str]) -> None:
+        paths, step = list(paths), 256
+        for start in range(0, len(paths), step):
+            self.check_writable()
+            self.each(self.objects.delete, paths[start : start + step])
+
+    def names(self, folder: str, pattern: str, suffix: str = ".json") -> list[str]:
         """The sorted names of a folder's records. Temporary files and other strays don't match."""
-        matches = (re.fullmatch(f"({pattern})\\.json", path[len(folder) :]) for path in self.objects.list(folder))
+        fitting = re.compile(f"({pattern}){re.escape(suffix)}")
+        matches = (fitting.fullmatch(path, len(folder)) for path in self.objects.list(folder))
         return sorted(match[1] for match in matches if match)
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:

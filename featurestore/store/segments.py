@@ -13,13 +13,15 @@ import numpy as np
 
 from featurestore.encoder import Width
 from featurestore.errors import DamagedError
-from featurestore.store.keys import KEY_BYTES, Keys, Kind
-from featurestore.store.records import Checksum, Records, checksum
+from featurestore.store.keys import KEY_BYTES, KINDS, Keys, Kind
+from featurestore.store.records import Records
+from featurestore.store.sealing import Checksum, checksum
 from featurestore.vectors import Vectors, usable
 
 SEGMENT_ROWS = 65_536
 CHUNK_ROWS = 1024
 GROUP = json.dumps({"zarr_format": 3, "node_type": "group"}).encode()
+GROUPS = ("zarr.json", "cache/zarr.json", *(f"cache/{kind}/zarr.json" for kind in KINDS))
 Rows = Annotated[int, msgspec.Meta(ge=1, le=SEGMENT_ROWS)]
 
 
@@ -33,6 +35,13 @@ class Marker(msgspec.Struct, frozen=True):
     cut: list[Checksum] = []
     """Keys, in hex, of texts that were longer than the model's context."""
     runtime: dict[str, str] = {}
+    owner: str | None = None
+    """The dataset that these texts were used with, and only travel with. None for texts that are everyone's."""
+
+    @property
+    def provenance(self) -> tuple[object, ...]:
+        """Only segments that agree in this may be merged."""
+        return self.owner, *sorted(self.runtime.items())
 
     def __post_init__(self) -> None:
         if len(self.chunks) != -(-self.rows // self.chunk_rows):
@@ -95,12 +104,21 @@ class Segment:
         return np.frombuffer(data, dtype).reshape(-1, marker.width)[: marker.rows - chunk * marker.chunk_rows]
 
     def delete(self, records: Records) -> None:
-        records.objects.delete(marker_path(self.kind, self.name))
-        records.each(records.objects.delete, records.objects.list(self.folder))
+        records.delete([marker_path(self.kind, self.name)])
+        chunks = map(self.chunk_path, range(len(self.marker.chunks)))
+        records.delete([*chunks, f"{self.folder}keys/c/0/0", *self.metadata()])
 
 
 def publish(
-    records: Records, kind: Kind, name: str, keys: Keys, vectors: Vectors, *, cut: list[str], runtime: dict[str, str]
+    records: Records,
+    kind: Kind,
+    name: str,
+    keys: Keys,
+    vectors: Vectors,
+    *,
+    cut: list[str],
+    runtime: dict[str, str],
+    owner: str | None,
 ) -> Segment:
     """Write the arrays, then the marker."""
     if not usable(vectors).all():
@@ -113,11 +131,13 @@ def publish(
     dtype: Literal["float16", "float32"] = "float16" if vectors.dtype == np.float16 else "float32"
     checksums = [checksum(chunk) for chunk in chunks]
     segment = Segment(
-        kind, name, Marker(rows, width, dtype, chunk_rows, checksum(keys.tobytes()), checksums, cut, runtime)
+        kind, name, Marker(rows, width, dtype, chunk_rows, checksum(keys.tobytes()), checksums, cut, runtime, owner)
     )
-    for path, data in segment.metadata().items():
-        records.objects.write(path, data)
-    records.objects.write(f"{segment.folder}keys/c/0/0", keys.tobytes())
-    records.each(lambda at: records.objects.write(segment.chunk_path(at), chunks[at]), range(len(chunks)))
-    records.write(marker_path(kind, name), segment.marker)
+    records.check_writable()
+    with records.leases.writing():
+        for path, data in segment.metadata().items():
+            records.objects.write(path, data)
+        records.objects.write(f"{segment.folder}keys/c/0/0", keys.tobytes())
+        records.each(lambda at: records.objects.write(segment.chunk_path(at), chunks[at]), range(len(chunks)))
+        records.write(marker_path(kind, name), segment.marker)
     return segment

@@ -13,18 +13,20 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import huggingface_hub.errors
 import open_clip
 import torch
 from open_clip.model import CLIPTextCfg, CLIPVisionCfg
 
 from featurestore.encoder import Identity, Precision, Preprocessing, Resize
 from featurestore.errors import FeaturestoreError, suggestion
+from featurestore.notices import notice
 
-log = logging.getLogger("featurestore.jobs")
 _CONFIG = "open_clip_config.json"
 _WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _RESIZES: dict[str, Resize] = {"shortest": "crop", "longest": "pad", "squash": "squash"}
 _TOKENIZER_FIELDS = ("hf_tokenizer_name", "tokenizer_kwargs", "tokenizer_mode", "tokenizer_type", "tiktoken_name")
+_VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 _LOCAL = "To use a local checkpoint, pass --model FOLDER (holding open_clip_config.json) or --model ARCH/FILE."
 
 
@@ -44,7 +46,7 @@ def _fetch(repo: str, files: tuple[str, ...]) -> Path:
     for file in files:
         if isinstance(path := huggingface_hub.try_to_load_from_cache(repo, file), str):
             return Path(path)
-    log.warning("Downloading %s from the Hugging Face hub (%s). It is kept for next time.", files[0], repo)
+    notice(f"Downloading {files[0]} from the Hugging Face hub ({repo}). It is kept for next time.")
     causes = []
     for file in files:
         try:
@@ -63,7 +65,7 @@ def _described(name: str, architecture: str, config_file: Path, weights: Callabl
         raise FeaturestoreError(f"{config_file} can't be read ({error}). {_LOCAL}") from error
     if "trust_remote_code" in json.dumps(described):
         raise FeaturestoreError(f"{name} asks to run code of its own, which is refused. Choose another model.")
-    return Checkpoint(name, architecture, config, described.get("preprocess_cfg", {}), weights())
+    return Checkpoint(name, architecture, config, described.get("preprocess_cfg") or {}, weights())
 
 
 def _weights_in(folder: Path) -> Path:
@@ -74,8 +76,11 @@ def _weights_in(folder: Path) -> Path:
     return files[0]
 
 
-def resolve(model: str) -> Checkpoint:
-    """Find `ARCH/TAG`, `hf-hub:REPO`, a folder, a file beside its config, or `ARCH/FILE`."""
+def resolve(model: str, *, activation: str | None = None) -> Checkpoint:
+    """Find `ARCH/TAG`, `hf-hub:REPO`, a folder, a file beside its config, or `ARCH/FILE`.
+
+    `activation` is the one that a store has recorded, for a name that leaves it open.
+    """
     if model.startswith("hf-hub:"):
         repo = model.removeprefix("hf-hub:")
         try:
@@ -88,33 +93,40 @@ def resolve(model: str) -> Checkpoint:
             raise FeaturestoreError(f"Nothing says which architecture {model} has. {_LOCAL}")
         weights = path if path.is_file() else _weights_in(folder)
         return _described(str(path), f"local-dir:{folder}", folder / _CONFIG, lambda: weights)
-    architecture, _, tag = model.partition("/")
+    named, _, tag = model.partition("/")
+    architecture = named.removesuffix("-gelu")
     if architecture not in open_clip.list_models():
         known = [f"{arch}/{tag}" for arch, tag in open_clip.list_pretrained()]
         raise FeaturestoreError(f"{model} is neither an open_clip model nor a file here. {suggestion(model, known)}")
     config = open_clip.get_model_config(architecture)
-    if pretrained := open_clip.get_pretrained_cfg(architecture, tag):
+    if named == architecture and (pretrained := open_clip.get_pretrained_cfg(architecture, tag)):
         # open_clip would build the OpenAI weights with the wrong activation, and only warn.
         config["quick_gelu"] = pretrained.get("quick_gelu", config.get("quick_gelu", False))
         return Checkpoint(model, architecture, config, pretrained, _download(model, pretrained))
     if not (path := Path(tag).expanduser().absolute()).is_file():
         tags = open_clip.list_pretrained_tags_by_model(architecture)
         raise FeaturestoreError(f"{architecture} has no tag or file {tag!r}. {suggestion(tag, tags)}")
-    if f"{architecture}-quickgelu" in open_clip.list_models():
-        log.warning("Taking %s to use GELU. Weights from OpenAI's need %s-quickgelu.", path.name, architecture)
+    if named == architecture and f"{architecture}-quickgelu" in open_clip.list_models():
+        if activation != "gelu":
+            raise FeaturestoreError(
+                f"Nothing says which activation {tag} was trained with, and the wrong one gives wrong vectors. Pass "
+                f"--model {architecture}-quickgelu/{tag} for weights that come from OpenAI's, MetaCLIP's or DFN's, "
+                f"and else {architecture}-gelu/{tag}."
+            )
+        notice(f"This store encodes {path.name} with GELU. If it was trained with QuickGELU, make a new store.")
     # Preprocessing belongs to a tag, so a bare file gets what all of its architecture's tags agree on.
     tagged = [
         open_clip.get_pretrained_cfg(architecture, t) for t in open_clip.list_pretrained_tags_by_model(architecture)
     ]
     agreed = {key: value for key, value in (tagged or [{}])[0].items() if all(t.get(key) == value for t in tagged)}
-    return Checkpoint(f"{architecture}/{path}", architecture, config, agreed, path)
+    return Checkpoint(f"{named}/{path}", architecture, config, agreed, path)
 
 
 def _download(model: str, pretrained: dict[str, Any]) -> Path:
     repo, _, file = pretrained.get("hf_hub", "").rpartition("/")
     if repo:
         return _fetch(repo, (str(Path(file).with_suffix(".safetensors")), file) if file else _WEIGHTS)
-    log.warning("Downloading %s, unless it is here already.", model)
+    notice(f"Downloading {model}, unless it is here already.")
     try:
         return Path(open_clip.download_pretrained(pretrained))
     except (OSError, RuntimeError) as error:
@@ -160,6 +172,35 @@ def load_model(checkpoint: Checkpoint) -> torch.nn.Module:
     return model.eval().requires_grad_(False)
 
 
+def _optional(repo: str, file: str) -> Path | None:
+    """None only where the hub says that the repository lacks the file."""
+    known = huggingface_hub.try_to_load_from_cache(repo, file)
+    if known is not None:
+        return Path(known) if isinstance(known, str) else None
+    notice(f"Downloading a tokenizer from the Hugging Face hub ({repo}). It is kept for next time.")
+    try:
+        return Path(huggingface_hub.hf_hub_download(repo, file))
+    except Exception as error:  # The hub client's errors share no base class.
+        offline = isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError)
+        if isinstance(error, huggingface_hub.errors.EntryNotFoundError) and not offline:
+            return None
+        raise FeaturestoreError(f"{repo} could not be downloaded ({type(error).__name__}). {_LOCAL}") from error
+
+
+def _tokenizer_folder(repo: str) -> Path:
+    """A tokenizer is one file or an older vocabulary, and its class is named by its own config or by the model's."""
+    files = [_optional(repo, "tokenizer.json")]
+    if not files[0]:
+        files = [_optional(repo, file) for file in (*_VOCABULARIES, "added_tokens.json", "special_tokens_map.json")]
+    found = [file for file in files if file]
+    if not found:
+        raise FeaturestoreError(f"{repo} holds no tokenizer. {_LOCAL}")
+    config = _optional(repo, "tokenizer_config.json")
+    if not config or "tokenizer_class" not in config.read_text(encoding="utf-8"):
+        _optional(repo, "config.json")
+    return found[0].parent
+
+
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
     text = checkpoint.config.get("text_cfg", {})
     if not (repo := text.get("hf_tokenizer_name")):
@@ -170,9 +211,8 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
     folder = checkpoint.architecture.removeprefix("local-dir:")
     source = folder if Path(folder, "tokenizer_config.json").is_file() else repo
     if source == repo and not text.get("hf_model_name"):
-        # Such a repository holds no transformers model, whose config the hub would be asked for in vain.
-        _fetch(repo, ("tokenizer.json",))
-        source = str(_fetch(repo, ("tokenizer_config.json",)).parent)
+        # Such a repository may hold no transformers model, whose config the hub would be asked for in vain.
+        source = str(_tokenizer_folder(repo))
     try:
         return open_clip.tokenizer.HFTokenizer(
             source,
@@ -181,7 +221,7 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
             **text.get("tokenizer_kwargs", {}),
             trust_remote_code=False,
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:
         raise FeaturestoreError(f"The tokenizer {repo} could not be loaded ({error}). {_LOCAL}") from error
 
 
@@ -211,7 +251,8 @@ def _settings(config: dict[str, Any], defaults: type) -> dict[str, Any]:
 def identify(checkpoint: Checkpoint, model: Any, *, precision: Precision, resize: Resize | None) -> Identity:
     config = checkpoint.config
     text = config.get("text_cfg") or config.get("multimodal_cfg", {})
-    preprocess = dataclasses.asdict(open_clip.transform.PreprocessCfg()) | checkpoint.preprocess
+    preprocess = dataclasses.asdict(open_clip.transform.PreprocessCfg())
+    preprocess |= {name: value for name, value in checkpoint.preprocess.items() if value is not None}
     size = getattr(model.visual, "image_size", preprocess["size"])
     towers = {"vision": _settings(config["vision_cfg"], CLIPVisionCfg), "text": _settings(text, CLIPTextCfg)}
     tokenizer = {name: text[name] for name in _TOKENIZER_FIELDS if text.get(name)}

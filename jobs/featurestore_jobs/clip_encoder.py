@@ -1,6 +1,5 @@
 """An open_clip model as an Encoder, on the best device and number format that the machine has."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,36 +12,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from featurestore.encoder import Pixels, Precision, Resize
-from featurestore.errors import FeaturestoreError, UsageError
+from featurestore.notices import notice
 from featurestore.vectors import Mask, Vectors, usable
 from featurestore_jobs import checkpoints
+from featurestore_jobs.devices import choose_device, in_fitting_batches, move, quick_dtype
 from featurestore_jobs.towers import ImageTower, TextTower, uses_onednn
 
-log = logging.getLogger("featurestore.jobs")
 _TEXT_BATCH = 256
 _UPLOAD_ROWS = 256
-_AGREEMENT = 0.99
-
-
-def choose_device(name: str | None) -> torch.device:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name in (None, "auto"):
-        return torch.device(next(kind for kind, present in available.items() if present))
-    kind, _, number = str(name).partition(":")
-    if kind not in available or (number and not number.isdecimal()):
-        raise UsageError(f"--device takes auto, cpu, mps, cuda or cuda:N, not {name!r}.")
-    if not available[kind] or (kind == "cuda" and int(number or 0) >= torch.cuda.device_count()):
-        raise FeaturestoreError(f"torch finds no device {name} here. Leave --device out to use the best there is.")
-    return torch.device(str(name))
-
-
-def quick_dtype(device: torch.device) -> torch.dtype:
-    """GPUs use fp16, which is as fast there as bf16 and has three more bits. A CPU must have bf16 in hardware."""
-    if device.type == "cuda":
-        return torch.float16 if torch.cuda.get_device_capability(device) >= (7, 0) else torch.float32
-    if device.type == "mps":
-        return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+_VETTED_IMAGES = 16
+_MEAN_AGREEMENT, _LEAST_AGREEMENT = 0.9998, 0.998  # With a margin to the tolerance, since the sample is small.
 
 
 @contextmanager
@@ -61,23 +40,6 @@ def _true_fp32() -> Iterator[None]:
             setting.fp32_precision = value
 
 
-def in_fitting_batches(encode: Callable[[Any], Vectors], inputs: Any, size: int) -> tuple[Vectors, int]:
-    """Encode `size` inputs at a time, halving it whenever memory runs out. Also gives the size that fitted."""
-    parts, done = [], 0
-    while done < len(inputs):
-        batch = inputs[done : done + size]
-        try:
-            parts.append(encode(batch))
-            done += len(batch)
-        except RuntimeError as error:
-            if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
-                raise
-            if len(batch) == 1:
-                raise FeaturestoreError("The device has no memory for even one input. Try --device cpu.") from error
-            size = len(batch) // 2
-    return np.concatenate(parts), size
-
-
 class ClipEncoder:
     def __init__(
         self,
@@ -87,18 +49,21 @@ class ClipEncoder:
         resize: Resize | None = None,
         device: str | None = None,
         dtype: torch.dtype | None = None,
+        activation: str | None = None,
     ) -> None:
         """`dtype` overrides the number format that `fast` would choose for images."""
         self.device = choose_device(device)
-        self._checkpoint = checkpoints.resolve(model)
+        self._checkpoint = checkpoints.resolve(model, activation=activation)
         self.network: Any = checkpoints.load_model(self._checkpoint)
         self.model = self._checkpoint.name
         self.identity = checkpoints.identify(self._checkpoint, self.network, precision=precision, resize=resize)
-        self.network.to(self.device)
+        move(self.network, self.device, self.model)
         self.dtype = torch.float32 if precision == "exact" else dtype or quick_dtype(self.device)
         self.batch_size = {"cpu": 32, "mps": 128, "cuda": 1024}[self.device.type]
         self._fitting = self.batch_size
-        self._vetted = self.dtype == torch.float32
+        self._agreements: list[float] = []
+        # Freed blocks are reused only on the stream that they were made on.
+        self._upload = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         mean, std = (
             torch.tensor(values) for values in (self.identity.preprocessing.mean, self.identity.preprocessing.std)
         )
@@ -125,9 +90,7 @@ class ClipEncoder:
 
     def _forward(self, tower: Callable[[Tensor], Tensor], pixels: Pixels) -> Vectors:
         """Pixels travel as uint8. On CUDA, each piece is pinned and sent while the one before is computed."""
-        cuda = self.device.type == "cuda"
-        upload = torch.cuda.Stream(self.device) if cuda else None
-        outputs = []
+        upload, outputs = self._upload, []
         for start in range(0, len(pixels), _UPLOAD_ROWS):
             piece = torch.from_numpy(np.require(pixels[start : start + _UPLOAD_ROWS], requirements=["C", "W"]))
             if upload:
@@ -144,15 +107,25 @@ class ClipEncoder:
         vectors = self._forward(self._image_tower, pixels)
         if not (good := usable(vectors)).all():
             vectors[~good] = self._forward(self._stock, pixels[~good])
-        if not self._vetted:
-            # Some weights don't bear 16 bits. One look at the start keeps that out of the store.
-            self._vetted = True
-            if (vectors[:4] * self._forward(self._stock, pixels[:4])).sum(axis=1).mean() < _AGREEMENT:
-                log.warning("%s is inexact in %s, so it runs in float32.", self.model, self.runtime["compute"])
-                self.dtype = torch.float32
-                del self._image_tower
-                return self._encode_batch(pixels)
+        if self.dtype != torch.float32 and not self._bears_16_bits(pixels, vectors):
+            notice(f"{self.model} is inexact in {self.runtime['compute']}, so it runs in float32.")
+            self.dtype = torch.float32
+            del self._image_tower
+            return self._encode_batch(pixels)
         return vectors
+
+    def _bears_16_bits(self, pixels: Pixels, vectors: Vectors) -> bool:
+        """Some weights don't. The first images are also encoded in fp32, and get those vectors."""
+        count = min(_VETTED_IMAGES - len(self._agreements), len(pixels))
+        if not count:
+            return True
+        rows = np.linspace(0, len(pixels) - 1, count).astype(int)
+        exact = self._forward(self._stock, pixels[rows])
+        self._agreements += (vectors[rows] * exact).sum(axis=1).tolist()
+        vectors[rows] = exact
+        if len(self._agreements) < _VETTED_IMAGES:
+            return True
+        return bool(np.mean(self._agreements) >= _MEAN_AGREEMENT and min(self._agreements) >= _LEAST_AGREEMENT)
 
     def encode_images(self, pixels: Pixels) -> Vectors:
         with _true_fp32():
@@ -162,6 +135,9 @@ class ClipEncoder:
     @cached_property
     def _tokenizer(self) -> Any:
         return checkpoints.load_tokenizer(self._checkpoint)
+
+    def load_tokenizer(self) -> None:
+        self._tokenizer(["a photo"])
 
     @cached_property
     def _text_tower(self) -> Callable[[Tensor], Tensor]:

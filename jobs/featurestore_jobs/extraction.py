@@ -5,21 +5,22 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import loky
 import numpy as np
 
-from featurestore.encoder import Encoder, Pixels
-from featurestore.encoding import Choice, checked, get_encoder
+from featurestore.encoder import Encoder, Pixels, Profile
+from featurestore.encoding import checked, get_encoder, profile_of
 from featurestore.files.seen import Row
 from featurestore.files.shards import Picture, read_pictures
 from featurestore.files.sources import Patterns, SourceFile
-from featurestore.store import pictures
+from featurestore.store.history import Failure
 from featurestore.store.keys import as_keys, key_of
 from featurestore.store.store import Store
-from featurestore.store.versions import Failure
+from featurestore.store.thumbnails import add_thumbnails, thumbnail_keys
 from featurestore.vectors import Vectors
 from featurestore_jobs.decoding import Recipe, decode_ahead
 
@@ -32,7 +33,7 @@ _LOOKUP_ROWS, _LOOKUP_BYTES = 64, 32 << 20
 @dataclass(frozen=True)
 class Job:
     dataset: str
-    choice: Choice
+    choice: Profile
     patterns: Patterns
     thumbnails: bool = False
 
@@ -58,7 +59,7 @@ def _read(files: Sequence[SourceFile], patterns: Patterns) -> Iterator[tuple[Sou
         return
     for file in files:
         for picture in read_pictures(file):
-            if not file.shard or patterns.allow(picture.id):
+            if picture.id == file.name or patterns.allow(picture.id):
                 yield file, picture
 
 
@@ -87,7 +88,7 @@ class _Sink:
     def add(self, key: bytes, pixels: Pixels) -> None:
         if not self._batches:
             encoder = self.load()
-            self.store.bind(encoder.identity, encoder.model)
+            self.store.bind(profile_of(encoder), encoder.model)
             self._batches = [np.empty((encoder.batch_size, *pixels.shape), np.uint8) for _ in range(2)]
         self._batches[0][len(self._batch_keys)] = pixels
         self._batch_keys.append(key)
@@ -97,7 +98,9 @@ class _Sink:
     def _submit(self) -> None:
         self._collect()
         if keys := self._batch_keys:
-            self._encoding = (keys, self._encoders.submit(self.load().encode_images, self._batches[0][: len(keys)]))
+            pixels = self._batches[0][: len(keys)]
+            # In this thread's context, so that the encoder's notices reach the result.
+            self._encoding = (keys, self._encoders.submit(copy_context().run, self.load().encode_images, pixels))
             self._batches.reverse()
             self._batch_keys = []
 
@@ -126,7 +129,7 @@ class _Sink:
             vectors = np.concatenate([vectors for _, vectors in done])
             self.store.cache("images").add(keys, vectors, runtime=self.load().runtime)
         if thumbnails:
-            pictures.add_thumbnails(self.store.records, self.job.dataset, thumbnails)
+            add_thumbnails(self.store.records, self.job.dataset, thumbnails)
 
     def finish(self) -> None:
         self._submit()
@@ -152,7 +155,7 @@ def extract(
 ) -> Extracted:
     """Bring the files' images into the cache. No model is loaded until one of them needs it."""
     result, sink = Extracted(), _Sink(store, job, on_progress)
-    have_thumbnails = pictures.thumbnail_keys(store.records, job.dataset) if job.thumbnails else set()
+    have_thumbnails = thumbnail_keys(store.records, job.dataset) if job.thumbnails else set()
     handled: set[bytes] = set()
     only_thumbnail: set[bytes] = set()
     unreadable: dict[bytes, str] = {}

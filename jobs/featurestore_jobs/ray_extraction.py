@@ -9,6 +9,7 @@ from typing import Any
 from featurestore.encoder import Encoder
 from featurestore.errors import FeaturestoreError
 from featurestore.files.sources import SourceFile
+from featurestore.notices import notice
 from featurestore.store.backends import HDF5_SUFFIXES
 from featurestore.store.records import unique_name
 from featurestore.store.store import Store
@@ -19,6 +20,7 @@ from featurestore_jobs.ray_cluster import connected
 _TASK_FILES = {"cpu": 128, "gpu": 32_768}
 _CORES_A_WORKER = 8
 _RESTARTS = 3
+_QUIET_SECONDS = 30
 
 
 class _Worker:
@@ -71,7 +73,12 @@ def _run(
             running[start(worker, task)] = (worker, task)
         if not running:
             raise FeaturestoreError(f"Every Ray worker was lost ({cause}). Run the command again to go on.")
-        [done], _ = ray.wait(list(running))
+        ready, _ = ray.wait(list(running), timeout=_QUIET_SECONDS)
+        if not ready:
+            if not any(task for _, task in running.values()):
+                notice("Waiting for Ray to start a worker. `ray status` shows what holds the cluster's cores and GPUs.")
+            continue
+        [done] = ready
         worker, task = running.pop(done)
         try:
             result = ray.get(done)
@@ -100,6 +107,12 @@ def _shares(nodes: list[dict[str, float]], *, gpus: bool) -> list[tuple[int, int
     return shares
 
 
+def _free_shares(ray: Any, nodes: list[dict[str, float]], *, gpus: bool) -> list[tuple[int, int]]:
+    """Workers that fit what is free now. Where nothing is, the smallest ones, which start as soon as they can."""
+    free = _shares(list(ray._private.state.available_resources_per_node().values()), gpus=gpus)
+    return free or [(min(1, cores), gpu) for cores, gpu in _shares(nodes, gpus=gpus)]
+
+
 def extract(
     store: Store, files: Sequence[SourceFile], job: Job, *, address: str, on_progress: Callable[[int], object]
 ) -> Extracted:
@@ -110,7 +123,7 @@ def extract(
     with connected(address) as ray, _witnessed(store) as witness:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpus = store.device != "cpu" and any(node.get("GPU") for node in nodes)
-        if not (shares := _shares(nodes, gpus=gpus)):
+        if not (shares := _free_shares(ray, nodes, gpus=gpus)):
             raise FeaturestoreError(f"The Ray cluster at {address} has no CPU to work with. Add a node.")
         size = 1 if files[0].shard else min(_TASK_FILES["gpu" if gpus else "cpu"], -(-len(files) // len(shares)))
         tasks = [files[start : start + size] for start in range(0, len(files), size)][::-1]
@@ -120,4 +133,8 @@ def extract(
             remote.options(num_cpus=cores, num_gpus=gpu).remote(place, encoder, store.device, max(1, cores))
             for cores, gpu in shares[: len(tasks)]
         ]
-        return _run(ray, idle, tasks, lambda worker, task: worker.extract.remote(task, job, witness), on_progress)
+        try:
+            return _run(ray, idle, tasks, lambda worker, task: worker.extract.remote(task, job, witness), on_progress)
+        finally:
+            for worker in idle:
+                ray.kill(worker)

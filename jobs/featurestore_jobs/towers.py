@@ -92,7 +92,8 @@ class ImageTower:
 
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self.visual = model.visual
-        self.patches = _Linear(self.visual.conv1.weight.permute(0, 2, 3, 1).flatten(1), None, dtype)
+        # Pixels in 16 bits would cause most of the error, for 3% of the products.
+        self.patches = _Linear(self.visual.conv1.weight.permute(0, 2, 3, 1).flatten(1), None, torch.float32)
         self.blocks = [_Block(block, dtype) for block in self.visual.transformer.resblocks]
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -102,7 +103,7 @@ class ImageTower:
         patches = (
             images.view(-1, rows, height, columns, width * 3).transpose(2, 3).reshape(len(images), rows * columns, -1)
         )
-        x = torch.cat([visual.class_embedding.expand(len(images), 1, -1), self.patches(patches).float()], dim=1)
+        x = torch.cat([visual.class_embedding.expand(len(images), 1, -1), self.patches(patches)], dim=1)
         x = visual.ln_pre(x + visual.positional_embedding)
         for block in self.blocks:
             kept = 1 if block is self.blocks[-1] else None

@@ -77,7 +77,7 @@ def test_one_image_alone_and_among_others(pictures):
 
 def test_images_are_encoded_as_a_viewer_shows_them(data):
     store = fs.Store("store", encoder=load())
-    result = fs.embed(store, data.parent / "inputs", name="set")
+    result = fs.embed(store, data.parent / "inputs", name="set", exclude="deep")
     assert [failure.id for failure in result.failed] == ["empty.jpg", "error-page.jpg", "truncated.jpg"]
     rows = fs.read(store, "set")
     vectors = dict(zip(rows.table["id"].to_pylist(), rows.vectors, strict=True))

@@ -1,5 +1,6 @@
 """A real Ray cluster of two nodes on loopback."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import featurestore as fs
 from fakes import ColourEncoder, MortalEncoder, picture, write, write_photos
 from featurestore.errors import FeaturestoreError
 from featurestore_jobs.ray_cluster import connected, private_nodes
+from servers import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,26 @@ def test_a_killed_worker_costs_only_its_unfinished_work(cluster, tmp_path):
     assert log.with_suffix(".died").exists()
     assert 180 <= log.stat().st_size <= 180 + 3 * MortalEncoder.batch_size
     assert fs.verify("spread").ok
+
+
+def test_work_goes_to_the_cores_that_are_free(store):
+    write("more/new.png", picture("red", 900))
+    with private_nodes() as options:
+        import ray
+
+        ray.init("local", num_cpus=2, _node_ip_address="127.0.0.1", object_store_memory=10**8, **options)
+        try:
+            busy = ray.remote(num_cpus=1)(type("Busy", (), {"ready": lambda self: True})).remote()
+            ray.get(busy.ready.remote())
+            wait_until(lambda: ray.available_resources()["CPU"] == 1)
+            with ThreadPoolExecutor(1) as pool:
+                embedding = pool.submit(fs.embed, store, "more", name="more", ray="auto")
+                in_time = wait([embedding], 60).done
+                ray.kill(busy)
+            assert in_time
+            assert embedding.result().encoded == 1
+        finally:
+            ray.shutdown()
 
 
 def test_an_hdf5_store_is_refused(photos):

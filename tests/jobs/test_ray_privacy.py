@@ -21,7 +21,15 @@ def is_loopback(text):
 def test_the_ray_tests_try_to_reach_only_loopback(program, tmp_path):
     trace = [program("strace"), "-f", "--seccomp-bpf", "-qq", "-o", tmp_path / "calls", "-e", "signal=none"]
     trace += ["-e", "trace=connect,sendto,sendmsg,sendmmsg"]
-    isolate = [program("unshare"), "--map-root-user", "--net", "sh", "-c", f'{program("ip")} link set lo up && "$@"', "-"]
+    isolate = [
+        program("unshare"),
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        f'{program("ip")} link set lo up && "$@"',
+        "-",
+    ]
     tests = [sys.executable, "-m", "pytest", "-q", "tests/jobs/test_ray.py"]
     done = subprocess.run([*isolate, *trace, *tests], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

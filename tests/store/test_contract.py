@@ -8,8 +8,10 @@ import pytest
 import featurestore as fs
 from fakes import CONCEPTS, ColourEncoder, picture, vector_of, write
 from featurestore.errors import DamagedError, FeaturestoreError, UsageError
-from featurestore.store import pictures
 from featurestore.store.backends import open_objects
+from featurestore.store.keys import as_keys
+from featurestore.store.origins import note_origin
+from featurestore.store.sealing import checksum
 
 
 def change(store, path, data):
@@ -117,7 +119,8 @@ def test_an_index_that_holds_a_pickle_is_never_loaded(form, tmp_path):
     np.save("index.npy", np.array([Payload()], object))
     version = fs.info(form.address).datasets[0].version
     with form.store.writing():
-        name = form.store.records.put_blob("datasets/photos/indexes", ".npy", (tmp_path / "index.npy").read_bytes())
+        name = checksum((tmp_path / "index.npy").read_bytes())
+        form.store.records.put(f"datasets/photos/indexes/{name}.npy", (tmp_path / "index.npy").read_bytes())
         record = {"kind": "approximate", "recall": 1, "centres": name, "assignment": name}
         form.store.records.write(f"datasets/photos/indexes/{version}.json", record)
     with pytest.raises(DamagedError, match="not a plain array"):
@@ -130,7 +133,7 @@ def test_a_picture_is_shown_only_if_its_hash_is_the_rows(form, photos, tmp_path)
         write(tmp_path / "private" / file.relative_to(photos), picture("red", 9999))
         file.unlink()
     with form.store.writing():
-        pictures.note_source(form.store.records, "photos", str(tmp_path / "private"))
+        note_origin(form.store.records, "photos", str(tmp_path / "private"), "", as_keys([]))
     fs.cluster(form.address, "photos", k=2, report="page.html")
     assert "data:image/jpeg" not in (tmp_path / "page.html").read_text()
 

@@ -64,7 +64,7 @@ def test_a_store_written_under_umask_002_is_open_to_the_group(address, photos, t
 
 
 def test_analyses_work_on_a_read_only_store(store, monkeypatch):
-    def refuse(path, data):
+    def refuse(*arguments):
         raise PermissionError(errno.EROFS, "Read-only file system")
 
     monkeypatch.setattr(atomic, "write_bytes", refuse)

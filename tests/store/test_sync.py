@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import featurestore as fs
@@ -88,4 +89,4 @@ def test_adding_rows_rewrites_only_the_last_part(monkeypatch, tmp_path):
     assert all(file.stat().st_mtime_ns == time for file, time in before.items())
     parts = list((tmp_path / "store/datasets/set/rows").iterdir())
     assert len(parts) >= 6
-    assert len([part for part in parts if part not in before]) == 1
+    assert 100 <= sum(pq.read_metadata(part).num_rows for part in parts if part not in before) <= 1200

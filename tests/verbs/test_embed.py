@@ -151,7 +151,7 @@ def test_a_nan_vector_is_never_stored(photos):
 def test_decoding_in_processes_equals_decoding_in_threads(empty, photos):
     for number in range(200):
         write(photos / f"more/{number}.png", picture("green", 2000 + number))
-    job = extraction.Job("photos", extraction.Choice(), sources.Patterns())
+    job = extraction.Job("photos", extraction.Profile(), sources.Patterns())
     extraction.extract(empty, sources.find_images(photos, job.patterns).files, job, workers=2, processes=True)
     assert fs.embed(empty, photos, name="photos").encoded == 0
     assert_holds(empty, "photos", on_disk(photos))
@@ -226,5 +226,5 @@ def test_a_changed_label_counts_as_a_change(store, photos):
 
 def test_appending_namesakes_from_elsewhere_says_how_to_undo_it(empty, photos, caplog):
     first = fs.embed(empty, photos / "red", name="set")
-    fs.embed(empty, photos / "blue", name="set", append=True)
-    assert f"settle STORE set@{first.version}" in caplog.text
+    fs.embed(empty, photos / "blue", name="set", append=True, force=True)
+    assert f"settle {empty.address} set@{first.version}" in caplog.text

@@ -9,7 +9,9 @@ from typing import NamedTuple, Protocol
 from featurestore.errors import FeaturestoreError, UsageError
 
 DECLARATION = "format/store.json"
+IDENTITY = "encoder/identity.json"
 HDF5_SUFFIXES = (".h5", ".hdf5")
+Paths = list[str]
 
 
 class Entry(NamedTuple):
@@ -21,11 +23,24 @@ class NotWritableError(FeaturestoreError):
     """The store takes no writes from this user, or none just now."""
 
 
+class OccupiedError(NotWritableError):
+    """Another writer has the store, and will give it back."""
+
+
+class UnavailableError(FeaturestoreError):
+    """One object can't be fetched, though the bucket answers."""
+
+    def __init__(self, address: str, reason: str) -> None:
+        super().__init__(f"{address} can't be fetched: {reason}.")
+        self.reason = reason
+
+
 class Objects(Protocol):
     """Byte strings under `/`-separated paths. Each appears whole or not at all."""
 
     address: str
     remote: bool
+    one_writer: bool
 
     def read(self, path: str) -> bytes:
         """Raises FileNotFoundError where there is no such object."""
@@ -43,8 +58,19 @@ class Objects(Protocol):
 
     def delete(self, path: str) -> None: ...
 
-    def writing(self, *, wait: bool = True) -> AbstractContextManager[None]:
-        """Encloses every write. It may nest."""
+    def now(self) -> float:
+        """The time by the clock that dates the objects, which may not be this machine's."""
+        ...
+
+    def sweep(self, before: float, *, dry_run: bool) -> Paths:
+        """Delete and name what writers left outside the objects before that time."""
+        ...
+
+    def writing(self, *, wait: bool = True, resumes: str | None = None) -> AbstractContextManager[None]:
+        """Encloses every write. It may nest.
+
+        Where writes appear only at the end, the vectors of a block that fails wait for one with the same `resumes`.
+        """
         ...
 
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -10,15 +11,18 @@ from pathlib import Path
 from featurestore import limits
 from featurestore.errors import DamagedError, FeaturestoreError
 from featurestore.files import atomic
-from featurestore.store.backends import Entry, NotWritableError
+from featurestore.files.atomic import Permissions
+from featurestore.store.backends import DECLARATION, Entry, NotWritableError, Paths
 
 
 class Folder:
     remote = False
+    one_writer = False
 
-    def __init__(self, address: str | Path) -> None:
+    def __init__(self, address: str | Path, *, permissions: Permissions | None = None) -> None:
         self.address = str(address)
         self.root = Path(address).expanduser().resolve()
+        self._given_permissions = permissions
         if self.root.is_file():
             raise FeaturestoreError(
                 f"{address} is a file, not a store. To make a store from vectors, use `featurestore import`."
@@ -33,6 +37,13 @@ class Folder:
             )
         return file
 
+    def _permissions(self) -> Permissions | None:
+        """Those of the store's first file, whatever this writer's umask is."""
+        first = self.root / DECLARATION
+        if self._given_permissions or not first.exists():
+            return self._given_permissions
+        return Permissions.of(first, first.parent)
+
     def read(self, path: str) -> bytes:
         file = self._file(path)
         try:
@@ -44,6 +55,7 @@ class Folder:
         return file.read_bytes()
 
     def list(self, folder: str) -> dict[str, Entry]:
+        """A link is listed like a file and not followed, since it may be among the user's own files."""
         found: dict[str, Entry] = {}
         self._file(folder)
         pending = [folder]
@@ -51,13 +63,11 @@ class Folder:
             below = pending.pop()
             with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root / below) as entries:
                 for entry in entries:
-                    if entry.is_symlink():
-                        self._file(below + entry.name)
-                    if entry.is_dir():
+                    if entry.is_dir(follow_symlinks=False):
                         pending.append(f"{below}{entry.name}/")
                         continue
                     with suppress(FileNotFoundError):
-                        status = entry.stat()
+                        status = entry.stat(follow_symlinks=False)
                         found[below + entry.name] = Entry(status.st_size, status.st_mtime)
         return found
 
@@ -74,14 +84,14 @@ class Folder:
 
     def write(self, path: str, data: bytes) -> None:
         with self._permitted():
-            atomic.write_bytes(self._file(path), data)
+            atomic.write_bytes(self._file(path), data, self._permissions())
 
     def create(self, path: str, data: bytes) -> None:
         # Renaming onto a folder that has a file fails everywhere, also where hard links don't exist.
-        file = self._file(path)
+        file, permissions = self._file(path), self._permissions()
         try:
-            with self._permitted(), atomic.replacing(file.parent) as draft:
-                atomic.write_bytes(draft / file.name, data)
+            with self._permitted(), atomic.replacing(file.parent, permissions) as draft:
+                atomic.write_bytes(draft / file.name, data, permissions)
         except OSError:
             if not file.exists():
                 raise
@@ -95,5 +105,12 @@ class Folder:
             for parent in file.parents[: max(0, path.count("/") - 2)]:
                 parent.rmdir()
 
-    def writing(self, *, wait: bool = True) -> AbstractContextManager[None]:
+    def now(self) -> float:
+        with self._permitted(), tempfile.TemporaryFile(dir=self.root, prefix=".") as probe:
+            return os.fstat(probe.fileno()).st_mtime
+
+    def sweep(self, before: float, *, dry_run: bool) -> Paths:
+        return []
+
+    def writing(self, *, wait: bool = True, resumes: str | None = None) -> AbstractContextManager[None]:
         return nullcontext()

@@ -5,11 +5,12 @@ from typing import NoReturn
 from urllib.parse import quote
 
 from featurestore.client import Client
-from featurestore.store.backends import Entry, NotWritableError
+from featurestore.store.backends import Entry, NotWritableError, Paths
 
 
 class Service:
     remote = True
+    one_writer = False
 
     def __init__(self, address: str) -> None:
         self.client = Client(address)
@@ -36,5 +37,11 @@ class Service:
     def delete(self, path: str) -> None:
         self._refuse()
 
-    def writing(self, *, wait: bool = True) -> AbstractContextManager[None]:
+    def now(self) -> float:
+        self._refuse()
+
+    def sweep(self, before: float, *, dry_run: bool) -> Paths:
+        return []
+
+    def writing(self, *, wait: bool = True, resumes: str | None = None) -> AbstractContextManager[None]:
         self._refuse()

@@ -5,6 +5,7 @@ import base64
 import re
 import threading
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal
 
@@ -14,33 +15,46 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 from starlette.exceptions import HTTPException as Refused
 
 from featurestore import limits
 from featurestore.api.info import list_datasets
 from featurestore.api.search import searcher
-from featurestore.encoder import Identity, Pixels, same_name
+from featurestore.encoder import Identity, Pixels, Profile, differences
 from featurestore.encoding import NoEncoderError, get_encoder
 from featurestore.errors import DamagedError, FeaturestoreError
 from featurestore.files import images
 from featurestore.results import plain
+from featurestore.store import kinds
+from featurestore.store.binding import ReplacedError
 from featurestore.store.keys import Kind, key_of
-from featurestore.store.store import FOLDERS, Store
+from featurestore.store.store import Store
+from featurestore_jobs.service.admission import UPLOADS, Admission
 from featurestore_jobs.service.embedder import Answer, BusyError, Embedder
 from featurestore_jobs.service.guard import Guard, refusal
 
 Format = Literal["float", "base64"]
 Text = Annotated[str, Field(min_length=1, max_length=limits.TEXT_CHARACTERS)]
-_PATH = re.compile(rf"(?:{'|'.join(FOLDERS)})(?:/[A-Za-z0-9][A-Za-z0-9_.-]{{0,120}}){{0,7}}/?")
-_STATUS: dict[type, int] = {BusyError: 429, NoEncoderError: 501}
+_FOLDER = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,120}/){0,7}")
+_STATUS: dict[type, int] = {BusyError: 429, NoEncoderError: 501, ReplacedError: 409}
 
 
 class EmbeddingRequest(BaseModel):
     input: Text | Annotated[list[Text], Field(min_length=1, max_length=limits.REQUEST_TEXTS)]
-    model: str | None = Field(None, description="The store has one encoder. Another open_clip name is refused.")
+    model: str | None = Field(None, description="The store has one encoder. Any other name is refused.")
     encoding_format: Format = "float"
     dimensions: int | None = None
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _has_no_tokens(cls, given: object) -> object:
+        if isinstance(given, list) and given and isinstance(given[0], int | list):
+            raise ValueError(
+                "send texts and not token arrays, which belong to another model's tokenizer "
+                "(in LangChain, set check_embedding_ctx_length=False)"
+            )
+        return given
 
 
 class SearchRequest(BaseModel):
@@ -55,9 +69,16 @@ def _json(value: object) -> Response:
     return Response(msgspec.json.encode(value), media_type="application/json")
 
 
+def _prepared(data: bytes, identity: Identity) -> Pixels:
+    """Other forms than JPEG can have transparency or deep pixels, which take twice the memory on their way."""
+    most = limits.REQUEST_PIXELS if data.startswith(b"\xff\xd8") else limits.REQUEST_PIXELS // 2
+    return images.prepare(data, identity.preprocessing, identity.precision, most_pixels=most)[0]
+
+
 def create_app(store: Store, *, token: str = "", read_only: bool = False) -> FastAPI:
     embedder, model = Embedder(store, read_only=read_only), store.declared.model
-    decoding, searching = threading.Semaphore(2), threading.Lock()
+    # One thread decodes, since the allocator keeps what each thread has freed for that thread.
+    decoding, searching = ThreadPoolExecutor(1), threading.Lock()
     if read_only:
         store.forbid_writes()
 
@@ -65,6 +86,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
         embedder.close()
+        decoding.shutdown()
 
     app = FastAPIOffline(
         title="featurestore",
@@ -74,6 +96,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
         swagger_ui_parameters={"validatorUrl": None},
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
+    app.add_middleware(Admission)
     app.add_middleware(Guard, token=token)
 
     @app.exception_handler(FeaturestoreError)
@@ -132,14 +155,14 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
     @app.post("/v1/embeddings")
     async def embeddings(request: EmbeddingRequest) -> Response:
         """Unit vectors for texts, in OpenAI's form. `cut` marks a text longer than the model's context."""
-        if request.model and "/" in request.model and not same_name(request.model, model):
-            raise HTTPException(404, f"This service has only the model {model}.")
+        if request.model and differences(Profile(model), Profile(request.model)):
+            raise HTTPException(404, f"This service has only the model {model}. Ask for that, or name none.")
         if request.dimensions not in (None, store.declared.width):
             raise HTTPException(400, f"This service's vectors have {store.declared.width} dimensions.")
         texts = [request.input] if isinstance(request.input, str) else request.input
         return listed(await embed_texts(texts), request.encoding_format)
 
-    @app.post("/v1/images")
+    @app.post(UPLOADS)
     async def image_embeddings(files: list[UploadFile], encoding_format: Format = "float") -> Response:
         """Unit vectors for uploaded images. The vectors are cached; the pixels are not kept."""
         limits.check(len(files), limits.REQUEST_IMAGES, "The request", "images")
@@ -148,8 +171,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
         def pixels(at: int) -> Pixels:
             own = identity()
             try:
-                with decoding:
-                    return images.prepare(contents[at], own.preprocessing, own.precision)[0]
+                return decoding.submit(_prepared, contents[at], own).result()
             except images.UnreadableError as error:
                 raise HTTPException(400, f"File {at + 1} can't be read: {error}.") from error
 
@@ -164,6 +186,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
 
         def hits() -> Response:
             with searching:
+                store.records.binding.check_unchanged()
                 index = searcher(store, request.dataset)
                 vector = index.vector_of(str(request.id)) if query is None else query
                 return _json(index.nearest(vector, request.k, is_text=query is not None, where=request.where).to_dict())
@@ -172,18 +195,19 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
 
     @app.get("/v1/datasets")
     def datasets() -> Response:
+        store.records.binding.check_unchanged()
         return _json({"datasets": plain(list_datasets(store))})
 
     @app.get("/v1/objects")
     def objects(folder: str = "") -> Response:
         """The size and time of each of the store's objects below a folder. The command line reads through these."""
-        entries = store.objects.list(folder) if not folder or (_PATH.fullmatch(folder) and folder[-1] == "/") else {}
-        return _json({path: entry for path, entry in entries.items() if _PATH.fullmatch(path)})
+        entries = store.objects.list(folder) if _FOLDER.fullmatch(folder) else {}
+        return _json({path: entry for path, entry in entries.items() if kinds.is_served(path)})
 
     @app.get("/v1/objects/{path:path}")
     def one_object(path: str) -> Response:
         try:
-            if _PATH.fullmatch(path):
+            if kinds.is_served(path):
                 return Response(store.objects.read(path), media_type="application/octet-stream")
         except (FileNotFoundError, DamagedError):
             pass

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featurestore import limits
-from featurestore.encoding import checked, get_encoder
+from featurestore.encoding import checked, get_encoder, profile_of
 from featurestore.errors import FeaturestoreError
 from featurestore.store import compaction
-from featurestore.store.backends import NotWritableError
+from featurestore.store.backends import NotWritableError, OccupiedError
+from featurestore.store.binding import ReplacedError
+from featurestore.store.cache import SERVICE_OWNER
 from featurestore.store.keys import Kind, as_keys
 from featurestore.store.store import Store
 from featurestore.vectors import Vectors, widen
@@ -26,6 +28,7 @@ _BATCH_INPUTS = 256
 _WRITE_SECONDS = 2.0
 _WRITE_ROWS = 32
 _WRITES_A_MERGE = 64
+_MOST_UNWRITTEN = 50_000
 
 
 class BusyError(FeaturestoreError):
@@ -57,6 +60,7 @@ class Embedder:
         self._lock = threading.Lock()
         self._queued = self._writes = 0
         self._written = 0.0
+        self._trouble: type | None = None
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -79,6 +83,7 @@ class Embedder:
         return answers
 
     def cached(self, kind: Kind, keys: list[bytes]) -> Answers:
+        self.store.records.binding.check_unchanged()
         found, cache = self.remembered(kind, keys), self.store.cache(kind)
         rest = as_keys(key for key in dict.fromkeys(keys) if key not in found)
         if len(rest := rest[cache.has(rest)]):
@@ -92,6 +97,8 @@ class Embedder:
         with self._lock:
             if self._queued + _room(request) > limits.QUEUED_INPUTS:
                 raise BusyError("The encoder's queue is full. Try again shortly.")
+            if sum(map(len, self._unwritten.values())) > _MOST_UNWRITTEN:
+                raise BusyError("New vectors can't be stored just now, and many are waiting. Try again later.")
             self._queued += _room(request)
         request.future.set_running_or_notify_cancel()
         self._queue.put(request)
@@ -123,6 +130,7 @@ class Embedder:
     def _answer(self, kind: Kind, batch: list[_Request]) -> Answers:
         inputs = {key: value for request in batch if request.kind == kind for key, value in request.inputs.items()}
         cache = self.store.cache(kind)
+        self.store.records.binding.check_unchanged()
         cache.refresh()
         answers = self.cached(kind, list(inputs))
         if new := {key: value for key, value in inputs.items() if key not in answers}:
@@ -140,24 +148,36 @@ class Embedder:
         return answers
 
     def _write(self, *, now: bool) -> None:
+        """What can't be written just now is tried again, unless the store takes no writes at all."""
         rows = sum(map(len, self._unwritten.values()))
-        if not rows or not (now or rows >= _WRITE_ROWS or time.monotonic() - self._written >= _WRITE_SECONDS):
+        due = time.monotonic() - self._written >= _WRITE_SECONDS or (rows >= _WRITE_ROWS and not self._trouble)
+        if not rows or not (now or due):
             return
         try:
-            with self.store.writing(wait=False):
-                encoder = get_encoder(self.store)
-                self.store.bind(encoder.identity, encoder.model)
-                self._writes += 1
-                for kind, answers in self._unwritten.items():
-                    if answers:
-                        vectors, cut = (np.array(column) for column in zip(*answers.values(), strict=True))
-                        self.store.cache(kind).add(as_keys(answers), vectors, cut=cut, runtime=encoder.runtime)
-                    if self._writes % _WRITES_A_MERGE == 0:
-                        compaction.merge(self.store.cache(kind))
+            with self.store.writing(wait=now):
+                self._store_unwritten()
+            self._trouble, kept = None, False
         except (FeaturestoreError, OSError) as error:
-            if not isinstance(error, NotWritableError) or not self._written:
-                log.warning("New vectors are served but not stored. %s", error)
-        self._unwritten, self._written = {"texts": {}, "images": {}}, time.monotonic()
+            final = isinstance(error, NotWritableError | ReplacedError) and not isinstance(error, OccupiedError)
+            kept = not (final or now)
+            if self._trouble is not type(error) or now:
+                log.warning("New vectors are served, but %s. %s", "stored later" if kept else "not stored", error)
+            self._trouble = type(error)
+        self._written = time.monotonic()
+        if not kept:
+            self._unwritten = {"texts": {}, "images": {}}
+
+    def _store_unwritten(self) -> None:
+        encoder = get_encoder(self.store)
+        self.store.bind(profile_of(encoder), encoder.model)
+        self._writes += 1
+        for kind, answers in self._unwritten.items():
+            cache, owner = self.store.cache(kind), SERVICE_OWNER if kind == "texts" else None
+            if answers:
+                vectors, cut = (np.array(column) for column in zip(*answers.values(), strict=True))
+                cache.add(as_keys(answers), vectors, cut=cut, runtime=encoder.runtime, owner=owner)
+            if self._writes % _WRITES_A_MERGE == 0:
+                compaction.merge(cache)
 
 
 def _room(request: _Request) -> int:

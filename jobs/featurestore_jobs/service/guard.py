@@ -1,19 +1,16 @@
-"""What every request must pass: the token, a check that no web page sent it, and a limit on its size."""
+"""What every request must pass: the token, and a check that no web page sent it."""
 
 import secrets
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from featurestore import limits
 from featurestore.api.serve import is_loopback
 
 _OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 _STATIC = "/static-offline-docs/"
-_TOO_LARGE = f"The body is over the limit of {limits.REQUEST_BYTES:,} bytes. Send less at a time."
 
 
 def refusal(status: int, message: str) -> JSONResponse:
@@ -45,19 +42,9 @@ class Guard:
         offered = headers.get("authorization", "").encode("latin-1")
         if self._token and not public and not secrets.compare_digest(offered, f"Bearer {self._token}".encode()):
             return refusal(401, "This service needs its token. Set it in FEATURESTORE_TOKEN.")
-        length = headers.get("content-length", "0")
-        return refusal(413, _TOO_LARGE) if length.isdecimal() and int(length) > limits.REQUEST_BYTES else None
+        return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        received = 0
-
-        async def counted() -> Message:
-            nonlocal received
-            message = await receive()
-            if (received := received + len(message.get("body", b""))) > limits.REQUEST_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
-            return message
-
         async def unframed(message: Message) -> None:
             if message["type"] == "http.response.start":
                 added = [(b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")]
@@ -65,4 +52,4 @@ class Guard:
             await send(message)
 
         refused = self._refuse(scope["path"], Headers(scope=scope)) if scope["type"] == "http" else None
-        await (refused or self.app)(scope, counted, unframed)
+        await (refused or self.app)(scope, receive, unframed)

@@ -10,9 +10,9 @@ from featurestore.encoding import NoEncoderError, get_encoder
 from featurestore.errors import FeaturestoreError
 from featurestore.store.store import Store
 from featurestore_jobs.service.app import create_app
+from featurestore_jobs.service.connections import IDLE_SECONDS, MOST_CONNECTIONS, Connection
 
 log = logging.getLogger("featurestore.service")
-_CONNECTIONS = 256
 
 
 def run(store: Store, *, host: str, port: int, token: str, read_only: bool, on_ready: Callable[[str], object]) -> None:
@@ -30,9 +30,15 @@ def run(store: Store, *, host: str, port: int, token: str, read_only: bool, on_r
         except NoEncoderError:
             log.warning("This install has no torch, so only cached vectors are served.")
         app = create_app(store, token=token, read_only=read_only)
-        listener.listen(_CONNECTIONS)
+        listener.listen(MOST_CONNECTIONS)
         on_ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         config = uvicorn.Config(
-            app, log_level="warning", limit_concurrency=_CONNECTIONS, timeout_keep_alive=30, timeout_graceful_shutdown=5
+            app,
+            http=Connection,
+            ws="none",
+            log_level="warning",
+            backlog=MOST_CONNECTIONS // 2,
+            timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=5,
         )
         uvicorn.Server(config).run([listener])

@@ -1,28 +1,31 @@
-"""`import`, `export` and `read`: vectors that come from elsewhere, or go there."""
+"""`import`: vectors that come from elsewhere."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from featurestore.encoder import same_name
-from featurestore.encoding import Choice, check_choice_fits, completed, get_encoder
+from featurestore.encoder import Profile
+from featurestore.encoding import check_choice_fits, completed, get_encoder, is_renamed
 from featurestore.errors import FeaturestoreError, UsageError
 from featurestore.files.ids import joined_columns
-from featurestore.files.outputs import check_output
 from featurestore.files.tables import Table, TableLike, read_table
 from featurestore.files.text import PathLike, read_text
-from featurestore.files.vector_files import EXPORT_SUFFIXES, VectorFile, read_vectors, write_vectors
+from featurestore.files.vector_files import VectorFile, read_vectors
+from featurestore.notices import with_notices
 from featurestore.results import Result
-from featurestore.store.datasets import Where, load
-from featurestore.store.keys import as_keys, first_places, join, key_of
-from featurestore.store.publishing import Draft, followed, publish
+from featurestore.store.cache import Cache
+from featurestore.store.inheritance import BLANK, Draft
+from featurestore.store.keys import Keys, as_keys, first_places, join, key_of
+from featurestore.store.publishing import Policy, followed, publish
 from featurestore.store.records import check_name
 from featurestore.store.rows import key_column
 from featurestore.store.segments import SEGMENT_ROWS
-from featurestore.store.store import Declaration, Store, StoreLike, as_store
-from featurestore.vectors import Vectors, unit, usable, widen
+from featurestore.store.store import Store, StoreLike, as_store
+from featurestore.vectors import Vectors, unit, usable
 
 
 @dataclass(frozen=True)
@@ -35,20 +38,6 @@ class Imported(Result):
     removed: int
 
 
-@dataclass(frozen=True)
-class Exported(Result):
-    rows: int
-    out: str
-
-
-@dataclass(frozen=True)
-class Rows(Result):
-    """Unit vectors in float32, and a table with each one's id and columns."""
-
-    vectors: Vectors = field(repr=False)
-    table: pa.Table = field(repr=False)
-
-
 def _blocks(file: VectorFile) -> Iterator[tuple[int, Vectors]]:
     start = 0
     for piece in file.pieces:
@@ -58,19 +47,27 @@ def _blocks(file: VectorFile) -> Iterator[tuple[int, Vectors]]:
         start += len(piece)
 
 
-def _check_model(store: Store, choice: Choice, width: int) -> None:
+def _add_vectors(cache: Cache, given: VectorFile, keys: Keys) -> None:
+    new = cache.lacks(keys) & (first_places(keys) == np.arange(len(keys)))
+    for start, block in _blocks(given):
+        rows = slice(start, start + len(block))
+        block = block[new[rows]]
+        cache.add(keys[rows][new[rows]], unit(block / np.abs(block).max(axis=1, keepdims=True)))
+
+
+def _loads_as_the_stores(store: Store, choice: Profile) -> bool:
+    with suppress(FeaturestoreError):
+        return bool(store.identity() and get_encoder(store, choice))
+    return False
+
+
+def _check_model(store: Store, choice: Profile, width: int) -> None:
     """Without torch, only names can be compared. With it, another name for the same weights passes."""
     if not store.declaration():
-        model, precision, resize = completed(store, choice)
-        store.declare(Declaration(str(model), precision, width, resize))  # type: ignore[arg-type]
+        store.bind(replace(completed(store, choice), width=width), "the vectors")
     check_choice_fits(store, choice)
-    if choice.model and not same_name(choice.model, store.declared.model):
-        try:
-            known = bool(store.identity() and get_encoder(store, choice))
-        except FeaturestoreError:
-            known = False
-        if not known:
-            store.refuse(choice.model, {"model": (store.declared.model, choice.model)})
+    if is_renamed(store, choice) and not _loads_as_the_stores(store, choice):
+        store.check_encoder(choice, str(choice.model))
     if width != store.declared.width:
         raise FeaturestoreError(
             f"These vectors have width {width}, but those of {store.declared.model} in {store.address} have "
@@ -78,6 +75,7 @@ def _check_model(store: Store, choice: Choice, width: int) -> None:
         )
 
 
+@with_notices
 def import_vectors(
     store: StoreLike,
     file: PathLike,
@@ -89,10 +87,12 @@ def import_vectors(
     ids: PathLike | None = None,
     labels: TableLike | None = None,
     append: bool = False,
+    id_prefix: str = "",
+    keep_labels: bool = False,
     force: bool = False,
 ) -> Imported:
     """Vectors are scaled to unit length. Ids are the file's, or the lines of `ids`, or else row numbers."""
-    store, choice = as_store(store, new=True), Choice(model, precision, resize)
+    store, choice = as_store(store, new=True), Profile(model, precision, resize)
     check_name(name, "dataset")
     check_choice_fits(store, choice)
     store.check_vacant()
@@ -108,13 +108,19 @@ def import_vectors(
             raise FeaturestoreError(
                 f"{ids} has {len(columns['id']):,} lines for {count:,} vectors. Give one id a line."
             )
-    elif "id" not in columns and append:
-        raise UsageError(f"{file} has no ids, and row numbers would replace the dataset's rows. Give --ids FILE.")
+    elif "id" not in columns and append and not id_prefix:
+        raise UsageError(
+            f"{file} has no ids, and row numbers would replace the dataset's rows. Give --ids FILE or --id-prefix TEXT."
+        )
     table = Table(str(file), pa.table({"id": np.arange(count)} | columns), np.arange(count))
     row_ids = table.texts("id", required=True, trim=False)
     table.check_distinct(row_ids)
-    columns = {column: table.texts(column) for column in columns if column != "id"}
-    columns |= {} if labels is None else joined_columns(read_table(labels), row_ids)
+    columns = {column: table.texts(column).fill_null(BLANK) for column in columns if column != "id"}
+    if labels is not None:
+        for column, cells in joined_columns(read_table(labels), row_ids).items():
+            columns[column] = pc.coalesce(cells, columns.get(column, cells))
+    if id_prefix:
+        row_ids = pc.binary_join_element_wise(id_prefix, row_ids, "")
 
     parts = []
     for start, block in _blocks(given):
@@ -125,26 +131,9 @@ def import_vectors(
     keys = join(parts)
     with store.writing():
         _check_model(store, choice, widths.pop())
-        followed(store, name, "imported", append=append)
-        cache = store.cache("imported")
-        new = cache.lacks(keys) & (first_places(keys) == np.arange(count))
-        for start, block in _blocks(given):
-            rows = slice(start, start + len(block))
-            block = block[new[rows]]
-            cache.add(keys[rows][new[rows]], unit(block / np.abs(block).max(axis=1, keepdims=True)))
-        draft = Draft("imported", pa.table({"id": row_ids, "key": key_column(keys), **columns}))
-        change = publish(store, name, draft, append=append, force=force)
+        with store.records.leases.writing():
+            started = followed(store, name, "imported", append=append)
+            _add_vectors(store.cache("imported"), given, keys)
+            draft = Draft("imported", pa.table({"id": row_ids, "key": key_column(keys), **columns}))
+            change = publish(store, draft, started, Policy(append, force, keep_labels))
     return Imported(name, change.version.id, change.version.content.rows, change.added, change.changed, change.removed)
-
-
-def read(store: StoreLike, name: str, *, where: Where = None) -> Rows:
-    dataset = load(as_store(store), name).where(where)
-    return Rows(widen(dataset.vectors()), dataset.table.drop_columns("key"))
-
-
-def export(store: StoreLike, name: str, out: PathLike, *, where: Where = None) -> Exported:
-    """Ids, vectors and columns in row order."""
-    check_output(out, EXPORT_SUFFIXES)
-    dataset = load(as_store(store), name).where(where)
-    write_vectors(out, dataset.vectors(), dataset.table.drop_columns("key"))
-    return Exported(len(dataset), str(out))

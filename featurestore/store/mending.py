@@ -1,0 +1,161 @@
+"""Putting damage right, or setting it aside so that embed, import or sync can fill the gap.
+
+Nothing is rolled back: a damaged version stays the newest until it is made whole or the user moves on.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from featurestore.errors import Damage, DamagedError
+from featurestore.store import kinds
+from featurestore.store.cache import Cache
+from featurestore.store.history import Content, Version
+from featurestore.store.keys import Kind, join
+from featurestore.store.kinds import Form, Known
+from featurestore.store.records import QUARANTINE, Records
+from featurestore.store.sealing import MissingError, repaired
+from featurestore.store.segments import marker_path
+from featurestore.store.store import Store, as_store
+from featurestore.store.verification import Problem, find_damage
+
+_ROUNDS = 6  # A mended record can bring to light the damage of what it points at.
+
+
+@dataclass
+class Mended:
+    """`lost` is what has been given up, and `left` what an embed, import or sync must still fill in."""
+
+    mended: list[Problem] = field(default_factory=list)
+    lost: list[Problem] = field(default_factory=list)
+    left: list[Problem] = field(default_factory=list)
+
+
+def _keep_aside(records: Records, path: str) -> bytes:
+    """Copy an object to the quarantine. An empty copy says that it was missing."""
+    try:
+        data = records.raw(path)
+    except MissingError:
+        data = b""
+    if data or not records.exists(QUARANTINE + path):
+        records.objects.write(QUARANTINE + path, data)
+    return data
+
+
+def _set_aside(records: Records, path: str) -> None:
+    _keep_aside(records, path)
+    records.delete([path])
+
+
+def _restore_bit(records: Records, path: str) -> bool:
+    sound = repaired(path, _keep_aside(records, path))
+    if sound:
+        records.put(path, sound)
+    return sound is not None
+
+
+def _salvage(cache: Cache, name: str) -> None:
+    """Publish a damaged segment's good chunks anew, then drop it. Without its marker or keys, it stays as it is."""
+    records, marker = cache.records, marker_path(cache.kind, name)
+    try:
+        segment = cache.segment(name)
+        keys, rows = segment.read_keys(records), segment.marker.chunk_rows
+    except DamagedError:
+        _set_aside(records, marker)
+        return
+    good = {}
+    for at in range(len(segment.marker.chunks)):
+        with suppress(DamagedError):
+            good[at] = segment.read_chunk(records, at)
+    if good:
+        kept, was = join(keys[at * rows : (at + 1) * rows] for at in good), segment.marker
+        cut = np.isin([key.hex() for key in kept.tolist()], was.cut)
+        vectors = np.concatenate(list(good.values()))
+        cache.add(kept, vectors, cut=cut, runtime=was.runtime, owner=was.owner, replaces=[segment])
+    records.delete([marker])
+
+
+def _stand_in(store: Store, name: str, id: str, remains: bytes) -> Version:
+    """A record that keeps a ruined version's place, so that its parent doesn't pass for the newest."""
+    history = store.versions.history(name, lenient=True)
+    others = {other: version for other, version in history.versions.items() if id not in history.ancestors(other)}
+    parents = [other for other in others if other.encode() in remains]
+    parents = parents or [head.id for head in history.heads if head.id in others]
+    removal = Version(name, tuple(sorted(parents)), Content(), datetime.now(UTC))
+    if removal.id == id:
+        return removal
+    return msgspec.structs.replace(removal, content=Content("images"), absent="lost", stands_for=id)
+
+
+def _mend_version(store: Store, known: Known, problem: Problem) -> bool:
+    """Says whether the version's rows are given up."""
+    name, id = str(known.dataset), known.fields["version"]
+    if problem.kind in (Damage.INCOMPLETE, Damage.NO_VECTORS):
+        history = store.versions.history(name, lenient=True)
+        if history.versions[id] in history.heads:
+            return False
+        store.versions.put(msgspec.structs.replace(history.versions[id], absent="lost"))
+        return True
+    remains = _keep_aside(store.records, known.path)
+    return not store.versions.put(_stand_in(store, name, id, remains)).removed
+
+
+def _mend(store: Store, known: Known, problem: Problem) -> bool:
+    """Says whether something is lost."""
+    if known.kind is kinds.VERSION_RECORD:
+        return _mend_version(store, known, problem)
+    if known.kind in (kinds.MARKER, kinds.SEGMENT_FILE):
+        cache = store.cache(cast(Kind, known.segment[0]))
+        if known.segment[1] in cache.names():
+            _salvage(cache, known.segment[1])
+        return False
+    _set_aside(store.records, known.path)
+    # What is lost with a blob is named where it is pointed at.
+    return not known.kind.made_again and (known.kind.form is Form.SEALED or known.kind.trim is not None)
+
+
+def _mend_binding(records: Records) -> list[Problem]:
+    repairs = records.binding.repairs()
+    for path, data in repairs.items():
+        _keep_aside(records, path)
+        records.objects.write(path, data)
+    return [Problem(path, "had a flipped bit", Damage.ALTERED) for path in repairs]
+
+
+def _restore_bits(store: Store, problems: list[Problem]) -> list[Problem]:
+    """Gives the problems that this ends."""
+    known = {problem: kinds.recognise(problem.path) for problem in problems}
+    unsealed = (Damage.ALTERED, Damage.MALFORMED)
+    records = [p for p, own in known.items() if own and own.kind.form is Form.SEALED and p.kind in unsealed]
+    return [problem for problem in records if _restore_bit(store.records, problem.path)]
+
+
+def mend(store: Store) -> Mended:
+    result = Mended()
+    if store.records.binding.repairs():
+        with store.writing():
+            result.mended += _mend_binding(store.records)
+    result.left = find_damage(as_store(store))
+    if not result.left:
+        return result
+    handled: set[Problem] = set()
+    with store.writing(), store.records.leases.writing():
+        for _ in range(_ROUNDS):
+            new = [problem for problem in result.left if problem not in handled]
+            if not new:
+                break
+            # Flipped bits go first, since a damaged record makes what it points at look lost.
+            restored = _restore_bits(store, new)
+            for problem in [] if restored else new:
+                known = kinds.recognise(problem.path)
+                if known and _mend(store, known, problem):
+                    result.lost.append(problem)
+            handled.update(restored or new)
+            result.left = find_damage(store.afresh())
+    unmended = {problem.path for problem in (*result.lost, *result.left)}
+    result.mended += sorted((problem for problem in handled if problem.path not in unmended), key=lambda p: p.path)
+    return result
