@@ -1,9 +1,12 @@
 """How fast featurestore is, as ratios to its peers within one run. Keep the machine otherwise idle."""
 
+from abuse import abuse
 from analysis import eurosat, imagenet, million, startup
 from extraction import decoding, gpu, large_photos, photos, texts
 from service import service
+from upkeep import appends, exports, sync
 from workspace import run_parts
 
 if __name__ == "__main__":
-    run_parts(__doc__, photos, large_photos, texts, decoding, gpu, startup, eurosat, imagenet, million, service)
+    encoding = (photos, large_photos, texts, decoding, gpu)
+    run_parts(__doc__, *encoding, startup, eurosat, imagenet, million, sync, appends, exports, service, abuse)

@@ -117,7 +117,7 @@ def import_vectors(
     table.check_distinct(row_ids)
     columns = {column: table.texts(column).fill_null(BLANK) for column in columns if column != "id"}
     if labels is not None:
-        for column, cells in joined_columns(read_table(labels), row_ids).items():
+        for column, cells in joined_columns(read_table(labels), row_ids, sources=[name]).items():
             columns[column] = pc.coalesce(cells, columns.get(column, cells))
     if id_prefix:
         row_ids = pc.binary_join_element_wise(id_prefix, row_ids, "")

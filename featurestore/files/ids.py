@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
+from featurestore.files.layout import splits_in
 from featurestore.files.tables import Table
 from featurestore.notices import notice
 from featurestore.vectors import Indices
@@ -64,7 +66,10 @@ class _Spellings:
 def locate(
     table: Table, ids: pa.Array | pa.ChunkedArray, *, repeats: bool = False, sources: Collection[str] = ()
 ) -> Indices:
-    """For each row of the table, its row among `ids`, or -1. `ids` are a whole dataset's, embedded from `sources`."""
+    """For each row of the table, its row among `ids`, or -1. `ids` are a whole dataset's.
+
+    `sources` are the folders that it was embedded from, or else its name.
+    """
     ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
     given = table.texts("id", required=True, trim=False)
     if not repeats:
@@ -121,11 +126,24 @@ def _locate_loosely(
     if 0 < len(prefixed) < len(exact) and np.count_nonzero(rows < 0) > len(prefixed):
         rows[np.isin(rows, prefixed)] = -1
     elif prefixed and homes and not own:
+        for folders, at in {folders: at for at, folders in claims.values() if folders}.items():
+            if _is_elsewhere(folders, sources):
+                table.fail(
+                    at,
+                    f"{given[at].as_py()!r} lies in another folder than this dataset, which came from {min(homes)}. "
+                    "Give the table that belongs to it, or take the folder off its ids if they are the same images.",
+                )
         example = given[claims[prefixed[0]][0]].as_py()
-        notice(
-            f"Taking {example!r} in {table.name} for the image {ids[prefixed[0]].as_py()!r}, though that came from a "
-            f"folder called {min(homes)}. Check that they are the same."
-        )
+        notice(f"Taking {example!r} in {table.name} for the image {ids[prefixed[0]].as_py()!r} of {min(homes)}.")
+
+
+def _is_elsewhere(folders: str, sources: Collection[str]) -> bool:
+    """Whether the folders before an id can't be the source's under an earlier name."""
+    last = folders[:-1].rpartition("/")[2]
+    theirs, ours = splits_in(last), {split for source in sources for split in splits_in(Path(source).name)}
+    if theirs and ours:
+        return theirs.isdisjoint(ours)
+    return any(Path(source).is_absolute() and Path(source).parent.joinpath(last).is_dir() for source in sources)
 
 
 def note_overlap(table: Table, rows: Indices, images: int) -> None:

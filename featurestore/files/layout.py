@@ -6,6 +6,13 @@ from collections.abc import Sequence
 from featurestore.errors import FeaturestoreError, UsageError, listing
 
 Columns = dict[str, list[str | None]]
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+
+
+def splits_in(name: str) -> set[str]:
+    """The splits that a name such as `val2017` or `x_train` speaks of."""
+    return {_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS}
 
 
 def folder_labels(ids: Sequence[str], *, fewest: int = 2) -> Columns:

@@ -51,7 +51,7 @@ class Dataset:
 
     @property
     def sources(self) -> list[str]:
-        return [origin.location for origin in self.origins]
+        return [origin.location for origin in self.origins] or [self.version.dataset]
 
     @cached_property
     def owner(self) -> str:

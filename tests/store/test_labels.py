@@ -110,3 +110,19 @@ def test_labels_for_another_folders_files_are_not_joined(empty):
     table = {"id": ["val/0.png", "train/1.png"], "label": ["right", "wrong"]}
     fs.embed(empty, folder("val", range(2)), name="set", labels=table)
     assert cells(empty) == {"0.png": "right", "1.png": None}
+
+
+@pytest.mark.parametrize(("own", "other"), [("val", "train"), ("val2017", "/data/train2017"), ("monday", "tuesday")])
+def test_a_table_of_another_folder_is_refused(empty, own, other):
+    folder("tuesday", [7])
+    table = {"id": [f"{other}/0.png"], "label": ["wrong"], "confidence": [1]}
+    with pytest.raises(FeaturestoreError, match="another folder"):
+        fs.embed(empty, folder(own, range(2)), name="set", labels=table)
+    fs.embed(empty, own, name="set", labels=table | {"id": ["/an/earlier/name/0.png"]})
+    with pytest.raises(FeaturestoreError, match="another folder"):
+        fs.score(empty, "set", predictions=table)
+
+
+def test_a_table_of_another_split_is_refused_for_imported_vectors():
+    with pytest.raises(FeaturestoreError, match="another folder"):
+        import_rows("store", range(2), name="val", labels={"id": ["train/0"], "label": ["wrong"]})

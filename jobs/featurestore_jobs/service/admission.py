@@ -56,6 +56,8 @@ class Admission:
             if received > limit:
                 raise _too_large(limit)
             if received > _SMALL_BODY and self._bytes > limits.REQUEST_BYTES:
+                self._bytes -= received  # At once, so that the others can go on.
+                received = 0
                 raise HTTPException(429, "Other large requests are in progress. Try again shortly.")
             return message
 
