@@ -171,5 +171,5 @@ def test_the_source_folders_name_tells_its_images_from_their_namesakes(caplog):
     table = read_table({"id": ["/data/train/cat/1.jpg", "/data/val/cat/1.jpg", "/data/train/cat/2.jpg"]})
     assert locate(table, IDS, sources=["/home/val"]).tolist() == [-1, 0, -1]
     assert not caplog.text
-    assert locate(read_table({"id": ["train/cat/1.jpg"]}), IDS, sources=["/home/val"]).tolist() == [0]
-    assert "Taking 'train/cat/1.jpg'" in caplog.text
+    assert locate(read_table({"id": ["photos/cat/1.jpg"]}), IDS, sources=["/home/val"]).tolist() == [0]
+    assert "Taking 'photos/cat/1.jpg'" in caplog.text
