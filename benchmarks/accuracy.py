@@ -11,10 +11,13 @@ from featurestore.analyzers.descriptions import describe
 from featurestore.analyzers.metrics import metrics
 from featurestore.analyzers.orca import orca
 from featurestore.analyzers.verified import find_failures
-from featurestore.api.embed_text import sentence_vectors
 from featurestore.results import shown_metric
-from featurestore.scoring.options import Options
-from featurestore.scoring.scoring import Scoring
+from featurestore.scoring.methods import choose_one_run
+from featurestore.scoring.options import ScoringOptions
+from featurestore.scoring.subject import make_subject
+from featurestore.scoring.texts import concept_texts
+from featurestore.view.sentences import sentence_vectors
+from featurestore.view.view import open_view
 from workspace import header, row, run_parts
 
 # AUROC, FPR95 and accuracy on EuroSAT with ViT-B/32, from table 2 of Nguyen, Li and Peng (2025).
@@ -73,19 +76,23 @@ def _subsets(labels, seed):
     }
 
 
+def _subject(store, name, **options):
+    return make_subject(open_view(store, name), ScoringOptions(**options))
+
+
 def _scorings(space):
-    yield "EuroSAT", Scoring(space.eurosat(), "eurosat", Options(**space.eurosat_options))
-    yield "CIFAR-100", Scoring(space.cifar(), "cifar", Options(**space.cifar_options))
+    yield "EuroSAT", _subject(space.eurosat(), "eurosat", **space.eurosat_options)
+    yield "CIFAR-100", _subject(space.cifar(), "cifar", **space.cifar_options)
 
 
 def consensus_on_subsets(space):
     header("Data, mean of 5 draws", "ORCA-R's AUROC", "consensus")
     for name, scoring in _scorings(space):
-        concepts, figures = scoring.texts("descclip", *scoring.setup.sweep), {}
-        labels = np.array([own[0] for own in scoring.right_classes])[scoring.labels.codes]
+        concepts, figures = scoring.zero_shot.class_vectors(concept_texts, *scoring.setup.sweep), {}
+        labels = np.array([own[0] for own in scoring.zero_shot.right_classes])[scoring.labels.codes]
         for seed in range(100, 105):
             for case, rows in _subsets(labels, seed).items():
-                plain = orca(images := scoring.images[rows], concepts)
+                plain = orca(images := scoring.view.vectors[rows], concepts)
                 both = (plain, consensus(images, concepts, plain))
                 right = plain.prediction == labels[rows]
                 figures.setdefault(case, []).append([metrics(one.rank, right).auroc for one in both])
@@ -113,8 +120,8 @@ def sentences(space):
 def shuffled(space):
     """Any finding is false here. With frames, every image stands five times, with one outcome."""
     made = planting.planted(space)
-    scoring = Scoring(made.store, made.name, Options(), predictions=made.folder / "predictions.csv")
-    correct, rng = scoring.verdict("model", 1).correct, np.random.default_rng(0)
+    scoring = _subject(made.store, made.name, predictions=made.folder / "predictions.csv")
+    correct, rng = scoring.model.verdict.correct, np.random.default_rng(0)
     cases = {
         "80 sentences": (made.folder / "sentences.txt", correct, 1),
         "built-in sentences": (None, correct, 1),
@@ -123,16 +130,17 @@ def shuffled(space):
     }
     header("Shuffled performance", "Runs of 200 with any finding")
     for case, (file, values, frames) in cases.items():
-        texts, units = (sentence_vectors(made.store, scoring.whole, file)[1], np.arange(len(values)).repeat(frames))
-        images = scoring.images[units]
+        texts, units = (sentence_vectors(scoring.view, file)[1], np.arange(len(values)).repeat(frames))
+        images = scoring.view.vectors[units]
         families = describe(images, texts)
         runs = (find_failures(families, images, texts, rng.permutation(values)[units], units=units) for _ in range(200))
         row(case, sum(map(bool, runs)))
 
 
 def thresholds(space):
-    scoring = Scoring(store := space.cifar(), "cifar", Options(**space.cifar_options))
-    verdict, rng = scoring.verdict(*scoring.one_method(None)), np.random.default_rng(0)
+    store = space.cifar()
+    scoring = _subject(store, "cifar", **space.cifar_options)
+    verdict, rng = choose_one_run(scoring, None).verdict(scoring), np.random.default_rng(0)
     confidence, right, outcomes = verdict.confidence, verdict.correct == 1, []
     for _ in range(500):
         rows = rng.integers(len(right), size=5000)
@@ -150,12 +158,12 @@ def thresholds(space):
         known = {
             name: scoring.setup.concepts[name]
             for at in order[:80]
-            for name in [scoring.classes[scoring.right_classes[at][0]]]
+            for name in [scoring.zero_shot.classes[scoring.zero_shot.right_classes[at][0]]]
         }
         is_known, even = np.isin(scoring.labels.codes, order[:80]), np.arange(len(right)) % 2 == 0
         for name, rows in (("calibration", is_known & even), ("known", is_known & ~even), ("unknown", ~is_known)):
             labels = {"label": scoring.labels.cells().filter(rows).to_pylist()} if name == "calibration" else {}
-            np.savez(space.work / "part.npz", vectors=scoring.images[rows], **labels)
+            np.savez(space.work / "part.npz", vectors=scoring.view.vectors[rows], **labels)
             fs.import_vectors(store, space.work / "part.npz", name=f"{name}-{draw}", force=True)
         found = fs.calibrate(store, f"calibration-{draw}", concepts=known, risk=0.1)
         np.savez(space.work / "part.npz", vectors=fs.read(space.eurosat(), "eurosat").vectors[::10])

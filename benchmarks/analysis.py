@@ -10,13 +10,16 @@ import pyarrow.parquet as pq
 import zarr
 
 import featurestore as fs
-from featurestore.api.search import searcher
-from featurestore.encoding import text_vectors
-from featurestore.scoring.scoring import PAPER_METHODS
+from featurestore.keys import text_keys
+from featurestore.scoring.methods import PAPER_METHODS
 from featurestore.sentences import built_in_sentences
-from featurestore.store.keys import text_keys
+from featurestore.store.text_cache import text_vectors
 from featurestore.vectors import unit, widen
+from featurestore.view.neighbours import warm_neighbours
+from featurestore.view.view import open_view
 from workspace import best_seconds, featurestore, header, process, row
+
+PAPER = ",".join(method.name for method in PAPER_METHODS)
 
 
 def _best(*arguments):
@@ -40,7 +43,7 @@ def eurosat(space):
     header("EuroSAT", "Seconds")
     for name, (verb, *more) in {
         "embed again": ["embed", space.images("eurosat"), "--name", "eurosat"],
-        "score, the paper's 11 methods": ["score", "eurosat", *flags, "--method", ",".join(PAPER_METHODS)],
+        "score, the paper's 11 methods": ["score", "eurosat", *flags, "--method", PAPER],
         "score, with consensus": ["score", "eurosat", *flags],
         "score --report": ["score", "eurosat", *flags, "--report", report := space.work / "eurosat.html"],
         "explain": ["explain", "eurosat", *flags],
@@ -104,16 +107,54 @@ def _commands(space, count):
         "import 1,000 more": ["import", address, space.work / "more.npz", "--name", "set", "--append"],
         "info": ["info", address],
         "verify": ["verify", address],
-        "score, 100 classes × 20 concepts": ["score", address, "set", *concepts, "--method", ",".join(PAPER_METHODS)],
+        "score, 100 classes × 20 concepts": ["score", address, "set", *concepts, "--method", PAPER],
         "score --method consensus": ["score", address, "set", *concepts, "--method", "consensus"],
         "score --predictions": ["score", address, "set", "--predictions", predictions],
         "explain": ["explain", address, "set", "--predictions", predictions],
         "cluster": ["cluster", address, "set"],
         "search, building the index": ["search", address, "set", "--id", "7.jpg"],
         "search": ["search", address, "set", "--id", "7.jpg"],
-        "export": ["export", address, "set", space.work / "large.npz"],
+        "export": ["export", address, "set", space.fresh("exported.zarr")],
         "sync": ["sync", address, space.fresh("copy.zarr")],
     }
+
+
+def _many_rows(space, count):
+    """A store of imported rows and a predictions table, made a million at a time."""
+    store, rng = _with_texts(space, "large.zarr"), np.random.default_rng(0)
+    real, tables = fs.read(store, "cifar"), []
+    labels = real.table["label"].combine_chunks()
+    for start in range(0, count, 10**6):
+        vectors, parents = _like_real(real.vectors, 10**6, start)
+        ids = np.char.add(np.arange(start, start + 10**6).astype(str), ".jpg")
+        given = {"id": ids, "label": labels.take(parents)}
+        fs.import_vectors(store, vectors, name="set", ids=ids, labels=given, append=True)
+        correct = rng.random(len(ids)) > parents % 100 / 200
+        tables.append(pa.table({"id": ids, "confidence": rng.random(len(ids)), "correct": correct}))
+    pq.write_table(pa.concat_tables(tables).take(rng.permutation(count)), space.work / "large.parquet")
+    return store.address
+
+
+def ten_million(space):
+    """The predictions are in another order than the dataset."""
+    runs = {}
+    for count in (10**6, 10**7):
+        rows, given = [_many_rows(space, count), "set"], ["--predictions", space.work / "large.parquet"]
+        for name, command in {
+            "score, 11 methods, 2,000 concepts": ["score", *rows, *_flags(space.cifar_options), "--method", PAPER],
+            "score --predictions": ["score", *rows, *given],
+            "explain": ["explain", *rows, *given],
+            "cluster": ["cluster", *rows],
+            "search": ["search", *rows, "--id", "7.jpg"],
+            "search again": ["search", *rows, "--id", "7.jpg"],
+            "export": ["export", *rows, space.work / "exported.npz"],
+        }.items():
+            runs.setdefault(name, []).append(featurestore(*command))
+        (space.work / "exported.npz").unlink()
+    header("Ten million rows", "Seconds", "÷ a million", "GB")
+    for name, (small, large) in runs.items():
+        row(name, large.seconds, large.seconds / small.seconds, large.gigabytes)
+    space.fresh("large.zarr")
 
 
 def million(space):
@@ -125,11 +166,11 @@ def million(space):
         row(name, run.seconds, run.seconds / small[name].seconds, run.gigabytes)
 
     store = fs.Store(space.work / "large.zarr")
-    dataset = (index := searcher(store, "set")).dataset
-    vectors = dataset.vectors()
+    index = warm_neighbours(store, "set")
+    vectors = index.view.dataset.vectors()
     bare = zarr.create_array(space.fresh("bare.zarr"), data=vectors, chunks=(8192, vectors.shape[1]), compressors=None)
     header("Reading all vectors", "Seconds", "÷ the plain way")
-    ours = best_seconds(lambda: searcher(fs.Store(store.address), "set").dataset.vectors())
+    ours = best_seconds(lambda: open_view(fs.Store(store.address), "set").dataset.vectors())
     arrays = list((space.work / "large.zarr/cache/imported").glob("*/vectors"))
     stock = best_seconds(lambda: [zarr.open_array(array, mode="r")[:] for array in arrays])
     row("by id and checked, against stock Zarr on the same arrays", ours, ours / stock)
@@ -145,10 +186,10 @@ def million(space):
     for kind, queries in (("image", widen(_like_real(fs.read(store, "cifar").vectors, 100, 5)[0])), ("text", texts)):
 
         def search(queries=queries, kind=kind):
-            return [index.nearest(query[None], 10, is_text=kind == "text").hits for query in queries]
+            return [index.nearest(query[None], 10, is_text=kind == "text").rows for query in queries]
 
-        exact = (dataset.ids_at(rows) for rows in flat.search(queries, 10)[1])
-        recall = np.mean([[hit.id in ids for hit in hits] for hits, ids in zip(search(), exact, strict=True)])
+        exact = flat.search(queries, 10)[1]
+        recall = np.mean([np.isin(found, true) for found, true in zip(search(), exact, strict=True)])
         ours, theirs = (best_seconds(search) / len(queries), best_seconds(lambda q=queries: flat.search(q[:1], 10)))
         row(f"by {kind}", 1000 * ours, theirs / ours, f"{recall:.3f}")
     for name in ("large.zarr", "copy.zarr", "bare.zarr"):

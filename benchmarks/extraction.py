@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 import featurestore as fs
-from featurestore.encoder import Preprocessing
-from featurestore.files import images
+from featurestore.encoders.identity import Preprocessing
+from featurestore.images import decoding
 from workspace import best_seconds, featurestore, header, process, row
 
 
@@ -99,10 +99,10 @@ def texts(space):
     row("open_clip, extrapolated from 1,024", theirs, theirs / ours)
 
 
-def decoding(space):
+def decoding_rate(space):
     files = [file.read_bytes() for file in sorted(space.images("planted").rglob("*.jpg"))[:500]]
     recipe = Preprocessing((224, 224), "crop", "bicubic", (), ())
-    seconds = best_seconds(lambda: [images.prepare(data, recipe, "fast") for data in files])
+    seconds = best_seconds(lambda: [decoding.prepare(data, recipe, "fast") for data in files])
     print(f"\nOne core decodes and resizes {len(files) / seconds:.0f} JPEGs of 256 px a second.")
 
 
@@ -112,7 +112,7 @@ def gpu(space):
     import torch
     from safetensors.torch import save_file
 
-    from featurestore.files import samples
+    from featurestore.images import samples
 
     if not torch.cuda.is_available():
         print("\nThere is no CUDA device.")

@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 
 import featurestore as fs
-from featurestore.encoding import get_encoder
+from featurestore.store.encoder_choice import get_encoder
 from workspace import header, row
 
 

@@ -1,12 +1,14 @@
 """How fast featurestore is, as ratios to its peers within one run. Keep the machine otherwise idle."""
 
 from abuse import abuse
-from analysis import eurosat, imagenet, million, startup
-from extraction import decoding, gpu, large_photos, photos, texts
+from analysis import eurosat, imagenet, million, startup, ten_million
+from extraction import decoding_rate, gpu, large_photos, photos, texts
 from service import service
 from upkeep import appends, exports, sync
 from workspace import run_parts
 
 if __name__ == "__main__":
-    encoding = (photos, large_photos, texts, decoding, gpu)
-    run_parts(__doc__, *encoding, startup, eurosat, imagenet, million, sync, appends, exports, service, abuse)
+    encoding = (photos, large_photos, texts, decoding_rate, gpu)
+    run_parts(
+        __doc__, *encoding, startup, eurosat, imagenet, million, ten_million, sync, appends, exports, service, abuse
+    )

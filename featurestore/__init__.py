@@ -7,12 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from featurestore.api.calibrate import calibrate as calibrate
+    from featurestore.api.annotate import annotate as annotate
     from featurestore.api.cluster import cluster as cluster
     from featurestore.api.compare import compare as compare
     from featurestore.api.concepts import generate_concepts as generate_concepts
     from featurestore.api.concepts import select_concepts as select_concepts
-    from featurestore.api.demo import demo as demo
     from featurestore.api.embed import embed as embed
     from featurestore.api.embed_text import embed_text as embed_text
     from featurestore.api.explain import explain as explain
@@ -23,23 +22,29 @@ if TYPE_CHECKING:
     from featurestore.api.history import versions as versions
     from featurestore.api.import_vectors import import_vectors as import_vectors
     from featurestore.api.info import info as info
+    from featurestore.api.score import calibrate as calibrate
     from featurestore.api.score import score as score
+    from featurestore.api.score import why as why
     from featurestore.api.search import search as search
     from featurestore.api.serve import serve as serve
     from featurestore.api.upkeep import compact as compact
     from featurestore.api.upkeep import sync as sync
     from featurestore.api.upkeep import verify as verify
-    from featurestore.api.why import why as why
-    from featurestore.encoder import Encoder as Encoder
+    from featurestore.demonstration import demo as demo
+    from featurestore.encoders.identity import Encoder as Encoder
+    from featurestore.encoders.identity import Identity as Identity
+    from featurestore.encoders.identity import Preprocessing as Preprocessing
     from featurestore.errors import FeaturestoreError as FeaturestoreError
     from featurestore.store.store import Store as Store
 
 _MODULES = {
-    "Encoder": "encoder",
+    **dict.fromkeys(("Encoder", "Identity", "Preprocessing"), "encoders.identity"),
     "FeaturestoreError": "errors",
     "Store": "store.store",
-    **{name: f"api.{name}" for name in ("calibrate", "cluster", "compare", "demo", "embed", "embed_text")},
-    **{name: f"api.{name}" for name in ("explain", "import_vectors", "info", "score", "search", "serve", "why")},
+    "demo": "demonstration",
+    **{name: f"api.{name}" for name in ("annotate", "cluster", "compare", "embed", "embed_text", "explain")},
+    **{name: f"api.{name}" for name in ("import_vectors", "info", "search", "serve")},
+    **dict.fromkeys(("calibrate", "score", "why"), "api.score"),
     **dict.fromkeys(("generate_concepts", "select_concepts"), "api.concepts"),
     **dict.fromkeys(("export", "read"), "api.export"),
     **dict.fromkeys(("remove", "settle", "versions"), "api.history"),

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -33,7 +32,9 @@ def with_notices(work: Callable[P, R]) -> Callable[P, R]:
         notices: list[str] = []
         token = _collecting.set((*_collecting.get(), notices))
         try:
-            return replace(work(*arguments, **options), notices=notices)
+            result = work(*arguments, **options)
+            result.notices[:] = notices
+            return result
         finally:
             _collecting.reset(token)
 

@@ -57,9 +57,12 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def data():
-    if not (folder := ROOT.parent / "shared/data").is_dir():
+    """Where the shared folder is there at all, data that it lacks is a failure."""
+    shared = ROOT.parent / "shared"
+    if not shared.is_dir():
         pytest.skip("the evaluation data is not beside this checkout (see docs/benchmarks.md)")
-    return folder
+    assert (shared / "data").is_dir()
+    return shared / "data"
 
 
 @pytest.fixture(scope="session")

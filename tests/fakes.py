@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from featurestore.encoder import Identity, Preprocessing
+from featurestore.encoders.identity import Identity, Preprocessing
 from featurestore.vectors import unit
 from featurestore_jobs import extraction
 

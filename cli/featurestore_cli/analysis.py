@@ -10,9 +10,7 @@ from featurestore_cli import options as o
 from featurestore_cli.terminal import finish
 
 app = Typer()
-concepts_app = Typer(
-    help="Build a concept file.", epilog="Example: featurestore concepts select --help", no_args_is_help=True
-)
+concepts_app = Typer(help="Build a concept file.", epilog="Example: featurestore concepts select --help")
 app.add_typer(concepts_app, name="concepts")
 _SIDE = "A concept file, a predictions table or a saved set-up."
 ConceptsOut = Annotated[str, Option("--out", metavar="FILE", help="The concept file to write, .json or .yaml.")]
@@ -41,6 +39,7 @@ def score(
         ),
     ] = None,
     where: o.Where = None,
+    column: o.Column = None,
     threshold: Annotated[float | None, Option(metavar="T", help="Mark confidences below T for review.")] = None,
     review: Annotated[str | None, Option(metavar="SHARE", help="Mark the least confident share, such as 5%.")] = None,
     allow_seen: Annotated[bool, Option("--allow-seen", help="Also measure on images that chose the concepts.")] = False,
@@ -53,10 +52,26 @@ def score(
 ) -> None:
     """Measure how well confidences find mistakes, and rank images for review."""
     result = fs.score(
-        fs.Store(store, encoder=encoder), name, concepts=concepts, predictions=predictions, prompt=prompt,
-        label_map=label_map, k=k, weighting=weighting, setup=setup, method=method, where=where,
-        threshold=threshold, review=review, allow_seen=allow_seen, save=save, out=out, report=report, images=images,
-    )  # fmt: skip
+        fs.Store(store, encoder=encoder),
+        name,
+        concepts=concepts,
+        predictions=predictions,
+        prompt=prompt,
+        label_map=label_map,
+        k=k,
+        weighting=weighting,
+        setup=setup,
+        method=method,
+        where=where,
+        column=column,
+        threshold=threshold,
+        review=review,
+        allow_seen=allow_seen,
+        save=save,
+        out=out,
+        report=report,
+        images=images,
+    )
     finish(result, json, show.scores, save and f"the set-up {save}", out, report)
 
 
@@ -72,14 +87,24 @@ def why(
     weighting: o.Weighting = None,
     setup: o.Setup = None,
     where: o.Where = None,
+    column: o.Column = None,
     encoder: o.Encoder = None,
     json: o.Json = False,
 ) -> None:
     """Show one image's top classes and concepts."""
     result = fs.why(
-        fs.Store(store, encoder=encoder), name, id, concepts=concepts, prompt=prompt, label_map=label_map, k=k,
-        weighting=weighting, setup=setup, where=where,
-    )  # fmt: skip
+        fs.Store(store, encoder=encoder),
+        name,
+        id,
+        concepts=concepts,
+        prompt=prompt,
+        label_map=label_map,
+        k=k,
+        weighting=weighting,
+        setup=setup,
+        where=where,
+        column=column,
+    )
     finish(result, json, show.why)
 
 
@@ -97,6 +122,7 @@ def calibrate(
     setup: o.Setup = None,
     method: o.OneMethod = None,
     where: o.Where = None,
+    column: o.Column = None,
     group: o.Group = None,
     save: Annotated[
         str | None,
@@ -107,9 +133,22 @@ def calibrate(
 ) -> None:
     """Find a threshold that keeps the error among accepted images under a risk."""
     result = fs.calibrate(
-        fs.Store(store, encoder=encoder), name, risk=risk, concepts=concepts, predictions=predictions, prompt=prompt,
-        label_map=label_map, k=k, weighting=weighting, setup=setup, method=method, where=where, group=group, save=save,
-    )  # fmt: skip
+        fs.Store(store, encoder=encoder),
+        name,
+        risk=risk,
+        concepts=concepts,
+        predictions=predictions,
+        prompt=prompt,
+        label_map=label_map,
+        k=k,
+        weighting=weighting,
+        setup=setup,
+        method=method,
+        where=where,
+        column=column,
+        group=group,
+        save=save,
+    )
     finish(result, json, show.calibrated)
 
 
@@ -132,6 +171,7 @@ def explain(
     by: Annotated[str | None, Option(metavar="COLUMN", help="Explain each of its values on its own.")] = None,
     group: o.Group = None,
     where: o.Where = None,
+    column: o.Column = None,
     split: Annotated[
         str, Option(metavar="NAME", help="LBEE: what makes an image hard, confidence or performance.")
     ] = "confidence",
@@ -149,11 +189,31 @@ def explain(
 ) -> None:
     """Describe in sentences where a model fails."""
     result = fs.explain(
-        fs.Store(store, encoder=encoder), name, predictions=predictions, concepts=concepts, prompt=prompt,
-        label_map=label_map, k=k, weighting=weighting, setup=setup, sentences=sentences, relevance=relevance,
-        method=method, by=by, group=group, where=where, split=split, margin=margin, clusters=clusters,
-        per_cluster=per_cluster, pool=pool, seed=seed, report=report, images=images,
-    )  # fmt: skip
+        fs.Store(store, encoder=encoder),
+        name,
+        predictions=predictions,
+        concepts=concepts,
+        prompt=prompt,
+        label_map=label_map,
+        k=k,
+        weighting=weighting,
+        setup=setup,
+        sentences=sentences,
+        relevance=relevance,
+        method=method,
+        by=by,
+        group=group,
+        where=where,
+        column=column,
+        split=split,
+        margin=margin,
+        clusters=clusters,
+        per_cluster=per_cluster,
+        pool=pool,
+        seed=seed,
+        report=report,
+        images=images,
+    )
     finish(result, json, show.explanations, report)
 
 
@@ -165,6 +225,7 @@ def cluster(
     seed: o.Seed = 0,
     sentences: o.Sentences = None,
     where: o.Where = None,
+    column: o.Column = None,
     prototypes: Annotated[str | None, Option(metavar="FILE.npz", help="Match the images to saved prototypes.")] = None,
     save_prototypes: Annotated[str | None, Option(metavar="FILE.npz", help="Save the prototypes.")] = None,
     out: o.Out = None,
@@ -175,9 +236,19 @@ def cluster(
 ) -> None:
     """Group the images by k-means, with exemplars and nearest sentences."""
     result = fs.cluster(
-        fs.Store(store, encoder=encoder), name, k=k, seed=seed, sentences=sentences, where=where,
-        prototypes=prototypes, save_prototypes=save_prototypes, out=out, report=report, images=images,
-    )  # fmt: skip
+        fs.Store(store, encoder=encoder),
+        name,
+        k=k,
+        seed=seed,
+        sentences=sentences,
+        where=where,
+        column=column,
+        prototypes=prototypes,
+        save_prototypes=save_prototypes,
+        out=out,
+        report=report,
+        images=images,
+    )
     finish(result, json, show.clusters, save_prototypes, out, report)
 
 
@@ -188,17 +259,38 @@ def search(
     text: Annotated[str | None, Argument(metavar="TEXT", help="What to look for.")] = None,
     image: Annotated[str | None, Option(metavar="FILE", help="Look for images like this file.")] = None,
     id: Annotated[
-        str | None, Option("--id", metavar="ID", help="Look for images like this one of the dataset.")
+        list[str] | None, Option("--id", metavar="ID", help="Look for images like this one. It may be repeated.")
+    ] = None,
+    ids: Annotated[str | None, Option("--ids", metavar="TABLE", help="Look for images like any in this table.")] = None,
+    from_dataset: Annotated[
+        str | None, Option("--from", metavar="NAME", help="The dataset that has those ids. The default is this one.")
     ] = None,
     k: Annotated[int, Option("-k", metavar="K", help="The number of hits.")] = 10,
     where: o.Where = None,
+    column: o.Column = None,
+    out: o.Out = None,
+    report: o.Report = None,
+    images: o.Images = None,
     encoder: o.Encoder = None,
     json: o.Json = False,
 ) -> None:
-    """Find the images nearest to a text, an image or an id."""
-    finish(
-        fs.search(fs.Store(store, encoder=encoder), name, text, image=image, id=id, k=k, where=where), json, show.hits
+    """Find the images nearest to a text, an image or some ids."""
+    result = fs.search(
+        fs.Store(store, encoder=encoder),
+        name,
+        text,
+        image=image,
+        id=id,
+        ids=ids,
+        from_dataset=from_dataset,
+        k=k,
+        where=where,
+        column=column,
+        out=out,
+        report=report,
+        images=images,
     )
+    finish(result, json, show.hits, out, report)
 
 
 @app.command(epilog="Example: featurestore compare features.zarr val concepts.json edited.json")
@@ -213,6 +305,7 @@ def compare(
     weighting: o.Weighting = None,
     method: o.OneMethod = None,
     where: o.Where = None,
+    column: o.Column = None,
     group: o.Group = None,
     seed: o.Seed = 0,
     out: o.Out = None,
@@ -223,9 +316,23 @@ def compare(
 ) -> None:
     """Put two scorings of the same images side by side."""
     result = fs.compare(
-        fs.Store(store, encoder=encoder), name, before, after, prompt=prompt, label_map=label_map, k=k,
-        weighting=weighting, method=method, where=where, group=group, seed=seed, out=out, report=report, images=images,
-    )  # fmt: skip
+        fs.Store(store, encoder=encoder),
+        name,
+        before,
+        after,
+        prompt=prompt,
+        label_map=label_map,
+        k=k,
+        weighting=weighting,
+        method=method,
+        where=where,
+        column=column,
+        group=group,
+        seed=seed,
+        out=out,
+        report=report,
+        images=images,
+    )
     finish(result, json, show.comparison, out, report)
 
 
@@ -241,15 +348,24 @@ def select(
     prompt: o.Prompt = None,
     label_map: o.LabelMap = None,
     where: o.Where = None,
+    column: o.Column = None,
     holdout: Annotated[str, Option(metavar="SHARE", help="Spare this share of the images for `score`.")] = "0",
     encoder: o.Encoder = None,
     json: o.Json = False,
 ) -> None:
     """Choose from a pool the concepts that best fit each class's images."""
     result = fs.select_concepts(
-        fs.Store(store, encoder=encoder), name, concepts=concepts, k=k, prompt=prompt, label_map=label_map,
-        where=where, holdout=holdout, out=out,
-    )  # fmt: skip
+        fs.Store(store, encoder=encoder),
+        name,
+        concepts=concepts,
+        k=k,
+        prompt=prompt,
+        label_map=label_map,
+        where=where,
+        column=column,
+        holdout=holdout,
+        out=out,
+    )
     finish(result, json, show.concepts, out)
 
 

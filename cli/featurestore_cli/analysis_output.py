@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 from featurestore_cli.terminal import say, say_some, table
 
 if TYPE_CHECKING:
-    from featurestore.api.calibrate import Calibrated
-    from featurestore.api.cluster import Clusters
-    from featurestore.api.compare import Comparison
-    from featurestore.api.concepts import Concepts
-    from featurestore.api.explain import Explanations, Mode
-    from featurestore.api.score import Scores
-    from featurestore.api.search import Hits
-    from featurestore.api.why import Why
+    from featurestore.analyses.calibrate import Calibrated
+    from featurestore.analyses.cluster import Clusters
+    from featurestore.analyses.compare import Comparison
+    from featurestore.analyses.explain import Explanations
+    from featurestore.analyses.modes import Mode
+    from featurestore.analyses.score import Scores
+    from featurestore.analyses.search import Hits
+    from featurestore.analyses.selection import Concepts
+    from featurestore.analyses.why import Why
 
 _METRICS = ("auroc", "fpr95", "accuracy", "aurc", "augrc")
 _MODES = 15
@@ -26,18 +27,27 @@ def _metric(value: float | None, name: str = "", *, signed: bool = False) -> str
     return shown_metric(value, name, signed=signed)
 
 
+def _error_clause(error: float, outcome: str) -> str:
+    return f", of which {error:.2%} are wrong." if outcome == "accuracy" else f", with a mean loss of {error:.2%}."
+
+
 def scores(result: Scores) -> None:
     say(f"{result.name}@{result.version}: {result.rows:,} images, {result.labelled:,} with a known outcome.")
     if result.labelled:
-        rows = ([name, *(_metric(getattr(own, key), key) for key in _METRICS)] for name, own in result.methods.items())
-        table(["method", "AUROC ↑", "FPR95 ↓", "accuracy ↑", "AURC ↓", "AUGRC ↓"], rows)
-        if any(own.auroc is None for own in result.methods.values()):
+        graded = result.outcome != "accuracy"
+        rows = [[name, *(_metric(getattr(own, key), key) for key in _METRICS)] for name, own in result.methods.items()]
+        for row, own in zip(rows, result.methods.values(), strict=True):
+            row[3] = f"{own.performance:.4g}" if graded else row[3]
+        table(["method", "AUROC ↑", "FPR95 ↓", f"{'mean ' * graded}{result.outcome} ↑", "AURC ↓", "AUGRC ↓"], rows)
+        if graded:
+            say(f"AUROC is the chance that, of two images, the one with higher {result.outcome} has more confidence.")
+        elif any(own.auroc is None for own in result.methods.values()):
             say("A dash means undefined: every prediction is right, every one is wrong, or none can be judged.")
     else:
         say("No prediction is known to be right or wrong, so there are no metrics.")
         say(f"The least confident by {result.method}; --out lists all:")
-        rows = ([r["id"], r.get("prediction", ""), f"{r['confidence']:.4g}"] for r in result.table[:10].to_pylist())
-        table(["id", "prediction", "confidence"], rows, words=2)
+        least = ([r["id"], r.get("prediction", ""), f"{r['confidence']:.4g}"] for r in result.table[:10].to_pylist())
+        table(["id", "prediction", "confidence"], least, words=2)
     if result.wrong_concepts:
         say()
         say("Concepts that draw the most wrong votes:")
@@ -52,7 +62,7 @@ def scores(result: Scores) -> None:
         say()
         say(
             f"By {result.method}, {review.review:,} images go to review{far} and {review.accept:,} are accepted"
-            + ("." if error is None else f", of which {error:.2%} are wrong.")
+            + ("." if error is None else _error_clause(error, result.outcome))
         )
 
 
@@ -76,8 +86,10 @@ def calibrated(result: Calibrated) -> None:
         say("Label more images, allow a higher --risk, or improve the model.")
         return
     say(f"Accept at {result.method} confidence ≥ {result.threshold}.")
-    say(f"That accepts {result.coverage:.1%} of these {result.rows:,} images, of which {result.error:.1%} are wrong.")
-    say(f"On images like these, the error among the accepted is under {100 * result.risk:g}% with 95% confidence.")
+    clause = _error_clause(result.error or 0, result.outcome)
+    say(f"That accepts {result.coverage:.1%} of these {result.rows:,} images{clause}")
+    bounded = "error" if result.outcome == "accuracy" else "mean loss"
+    say(f"On images like these, the {bounded} among the accepted is under {100 * result.risk:g}% with 95% confidence.")
     if result.setup:
         own = " --predictions TABLE" if result.method == "model" else ""
         say(f"Apply it with: featurestore score STORE NAME --setup {result.setup}{own} --out review.csv")
@@ -93,17 +105,24 @@ def _level(mode: Mode) -> str:
 
 def verified(result: Explanations) -> None:
     modes, known = result.methods["verified"].modes, result.basis == "performance"
+    if not modes and result.too_few_units:
+        say(f"Too few units to tell: the images come from only {result.units:,} that are independent.")
+        return
     if not modes:
         worse = "do significantly worse" if known else "get significantly lower confidence"
         say(f"Nothing found: no sentence's images {worse} than the rest.")
         return
     say(
-        f"Verified: the model fails on these (mean performance {result.performance:.3g})."
+        f"Verified: the model fails on these ({result.outcome} {result.performance:.3g} overall)."
         if known
         else "Verified: the model has low confidence on these."
     )
-    rows = ([_named(m), m.examples[0], m.size, _level(m), f"{m.gap:.2g} ({m.low:.2g} to {m.high:.2g})"] for m in modes)
-    table(["sentence", "example", "images", result.basis, "gap (95% interval)"], rows, words=2)
+    rows = (
+        [_named(m), m.examples[0], m.size, _level(m), f"{m.mean:.3g}", f"{m.gap:.2g} ({m.low:.2g} to {m.high:.2g})"]
+        for m in modes
+    )
+    mean = "its group's" if result.by else "overall"
+    table(["sentence", "example", "images", result.outcome, mean, "gap (95% interval)"], rows, words=2)
 
 
 def explanations(result: Explanations) -> None:
@@ -114,7 +133,7 @@ def explanations(result: Explanations) -> None:
         say()
         say(f"Hard clusters by LBEE's {shown}, worst first. These sentences are not tested.")
         rows = ([_named(m), m.easy_examples[0], m.size, _level(m)] for m in modes[:_MODES])
-        table(["sentences", "easy counterpart", "images", result.basis], rows, words=2)
+        table(["sentences", "easy counterpart", "images", result.outcome], rows, words=2)
         if len(modes) > _MODES or len(selectors) > 1:
             say("--report and --json have every method's sentences for each cluster.")
     if result.failure_sentences is not None:
@@ -132,10 +151,17 @@ def clusters(result: Clusters) -> None:
 
 
 def hits(result: Hits) -> None:
-    table(["id", "cosine"], ([hit.id, f"{hit.score:.4f}"] for hit in result.hits))
+    if any(hit.like for hit in result.hits):
+        table(["id", "like", "cosine"], ([hit.id, hit.like, f"{hit.score:.4f}"] for hit in result.hits), words=2)
+    else:
+        table(["id", "cosine"], ([hit.id, f"{hit.score:.4f}"] for hit in result.hits))
 
 
 def comparison(result: Comparison) -> None:
+    graded, mean = result.outcome != "accuracy", result.performance
+    if graded and mean:
+        interval = "" if mean.low is None else f" (95% interval {mean.low:+.3g} to {mean.high:+.3g})"
+        say(f"Mean {result.outcome} went from {mean.before:.4g} to {mean.after:.4g}: {mean.change:+.3g}{interval}.")
     if result.metrics:
         rows = (
             [
@@ -150,12 +176,16 @@ def comparison(result: Comparison) -> None:
     if moved := [one for one in result.classes if one.after != one.before][:10]:
         say()
         table(
-            ["label", "images", "accuracy before", "after"],
-            ([c.label, c.rows, _metric(c.before), _metric(c.after)] for c in moved),
+            ["label", "images", f"{result.outcome} before", "after"],
+            ([c.label, c.rows, *(f"{v:.3g}" if graded else _metric(v) for v in (c.before, c.after))] for c in moved),
         )
     say()
-    say(f"{result.flipped:,} of {result.rows:,} images flipped: {result.fixed:,} fixed and {result.broken:,} broken.")
-    say_some([f"{f['id']}: {f['before']} → {f['after']} ({f['outcome']})" for f in result.flips[:10]])
+    if graded:
+        say(f"Of {result.rows:,} images, {result.fixed:,} got better and {result.broken:,} worse. The largest falls:")
+        say_some([f"{f['id']}: {f['before']:.3g} → {f['after']:.3g}" for f in result.flips[: min(10, result.broken)]])
+    else:
+        say(f"{result.flipped:,} of {result.rows:,} images flipped: {result.fixed:,} fixed, {result.broken:,} broken.")
+        say_some([f"{f['id']}: {f['before']} → {f['after']} ({f['outcome']})" for f in result.flips[:10]])
     if result.flipped > 10:
         say("  --out FILE.csv lists them all.")
 

@@ -1,26 +1,29 @@
 """The entry point, and the one place where errors become messages."""
 
+import json
 import logging
 import os
 import sys
+import warnings
 from typing import Annotated, NoReturn
 
-from typer import Exit, Option, Typer
+from typer import Exit, Option, Typer, TyperException
 
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore_cli import analysis, filling, keeping
+from featurestore_cli import analysis, embedding, upkeep
 from featurestore_cli.terminal import Notices, inert
+
+_INTERRUPTED = 130
 
 app = Typer(
     help="Embed images and texts once, then ask when and why a vision model fails.",
     epilog="Example: featurestore demo",
-    no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for commands in (filling, analysis, keeping):
+for commands in (embedding, analysis, upkeep):
     app.add_typer(commands.app)
 
 
@@ -39,30 +42,42 @@ def _options(
     pass
 
 
-def _fail(message: object, status: int) -> NoReturn:
-    print(f"Error: {inert(message)}", file=sys.stderr)
-    sys.exit(status)
-
-
-def run() -> None:
-    log = logging.getLogger("featurestore")
-    log.handlers, log.propagate = [Notices()], False
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+def _run_command() -> tuple[int, str | None]:
+    """The exit status, and the error if there is one."""
     try:
-        app(prog_name="featurestore")
+        return app(prog_name="featurestore", standalone_mode=False) or 0, None
+    except TyperException as error:  # The command line itself is wrong.
+        return 2, error.format_message()
     except FeaturestoreError as error:
-        _fail(error, 2 if isinstance(error, UsageError) else 1)
+        return 2 if isinstance(error, UsageError) else 1, str(error)
     except OSError as error:
-        _fail(
-            f"{error.filename}: {error.strerror}. Put that right and run the command again."
-            if error.filename
-            else error,
-            1,
-        )
+        named = f"{error.filename}: {error.strerror}. Put that right and run the command again."
+        return 1, named if error.filename else str(error)
     except MemoryError:
-        _fail("There is not enough memory. Take fewer rows with --where, or use a larger machine.", 1)
-    except SystemExit as stop:
-        if stop.code == 130:  # Ctrl-C. All is saved by now, and a thread may be deep in a long batch.
-            print("Stopped.", file=sys.stderr, flush=True)
-            os._exit(130)
+        return 1, "There is not enough memory. Take fewer rows with --where, or use a larger machine."
+
+
+def run() -> NoReturn:
+    notices, log = Notices(), logging.getLogger("featurestore")
+    log.handlers, log.propagate = [notices], False
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # They name no file, and an unreadable one is listed anyway.
+    if len(sys.argv) == 1:
+        sys.argv.append("--help")
+
+    def report(error: str) -> None:
+        print(f"Error: {inert(error)}", file=sys.stderr, flush=True)
+        if "--json" in sys.argv:
+            print(json.dumps({"error": error, "notices": notices.given}), flush=True)
+
+    try:
+        status, error = _run_command()
+    except Exception as unexpected:
+        report(f"{type(unexpected).__name__}: {unexpected}")
         raise
+    if status == _INTERRUPTED:  # All is saved by now, and a thread may be deep in a long batch.
+        report("Stopped.")
+        os._exit(status)
+    if error:
+        report(error)
+    sys.exit(status)

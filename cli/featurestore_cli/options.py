@@ -36,7 +36,9 @@ Force = Annotated[
 Concepts = Annotated[str | None, Option(metavar="FILE", help="JSON or YAML: {class: [concept, ...]}.")]
 Predictions = Annotated[
     str | None,
-    Option(metavar="TABLE", help="Your model's output: id, and confidence or entropy; or an .npz of logits."),
+    Option(
+        metavar="TABLE", help="Your model's output: id, with confidence, entropy or performance; or an .npz of logits."
+    ),
 ]
 Prompt = Annotated[
     list[str] | None,
@@ -54,7 +56,16 @@ Weighting = Annotated[
 Setup = Annotated[str | None, Option(metavar="NAME", help="A scoring set-up saved in the store.")]
 OneMethod = Annotated[str | None, Option(metavar="NAME", help="The default is model with predictions, else orca-r.")]
 Sentences = Annotated[str | None, Option(metavar="FILE", help="One sentence a line, in place of the built-in set.")]
-Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only these rows. It may be repeated.")]
+Where = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CONDITION", help="Only rows with COLUMN=VALUE (or !=, <, <=, >, >=), or in @TABLE. It may be repeated."
+    ),
+]
+Column = Annotated[
+    list[str] | None,
+    Option(metavar="ROLE=HEADING", help="Which column of a table is the id, label, confidence, performance and so on."),
+]
 Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows with one value, such as a video's, are one unit.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 Out = Annotated[str | None, Option(metavar="FILE", help="Write the images' rows as .csv, .tsv or .parquet.")]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NOTICES_KEPT = 100
 
 
 def inert(text: object) -> str:
@@ -50,5 +51,13 @@ def finish(result: Any, as_json: bool, show: Callable[[Any], None], *written: ob
 
 
 class Notices(logging.Handler):
+    """Prints each notice at once, and keeps it for the JSON of a command that then fails."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.given: list[str] = []
+
     def emit(self, record: logging.LogRecord) -> None:
+        self.given.append(record.getMessage())
+        del self.given[:-_NOTICES_KEPT]
         print(inert(record.getMessage()), file=sys.stderr)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurestore.vectors import Floats, Indices, Vectors, blocks, widen
+from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, blocks, widen
 
 CONFIDENCES = ("msp", "odin", "doctor")
 ODIN_TEMPERATURE = 1000.0
 
 
 @dataclass(frozen=True)
-class Scored:
+class Classified:
     """One method's verdict on n images.
 
     `rank` orders the images as `confidence` does, but keeps apart values that round to a probability of 1.
@@ -23,8 +23,8 @@ class Scored:
     rank: Floats
 
 
-def from_log_odds(prediction: Indices, log_odds: Floats) -> Scored:
-    return Scored(prediction, np.exp(-np.logaddexp(0, -log_odds)), log_odds)
+def from_log_odds(prediction: Indices, log_odds: Floats) -> Classified:
+    return Classified(prediction, np.exp(-np.logaddexp(0, -log_odds)), log_odds)
 
 
 def log_odds(logits: Floats, kind: str) -> Floats:
@@ -43,23 +43,24 @@ def log_odds(logits: Floats, kind: str) -> Floats:
     return np.log1p(size**2 * squares) - second - np.log(2 * total + size * (total**2 - squares))
 
 
-def softmax_scores(logits: Floats, kind: str = "msp") -> Scored:
+def softmax_scores(logits: Floats, kind: str = "msp") -> Classified:
     return from_log_odds(logits.argmax(axis=1), log_odds(logits, kind))
 
 
 def text_classifier(
-    images: Vectors, texts: Vectors, *, scale: float = 100.0, kinds: Sequence[str] = CONFIDENCES
-) -> dict[str, Scored]:
+    images: VectorsLike, texts: Vectors, *, scale: float = 100.0, kinds: Sequence[str] = CONFIDENCES
+) -> tuple[Indices, dict[str, Floats]]:
     """Classify by the mean logit of each class's texts, which have shape (classes, texts a class, width).
 
+    Gives the predictions, and the log-odds of each kind of confidence.
     One prompt a class is zero-shot CLIP, several prompts are the ensemble, and concepts are DescCLIP.
     """
     weights = scale * widen(texts).mean(axis=1)
     prediction = np.empty(len(images), np.int32)
-    odds = {kind: np.empty(len(images)) for kind in kinds}
+    odds: dict[str, Floats] = {kind: np.empty(len(images)) for kind in kinds}
     for rows, block in blocks(images, width=4 * len(weights)):
         logits = block @ weights.T
         prediction[rows] = logits.argmax(axis=1)
         for kind in kinds:
             odds[kind][rows] = log_odds(logits, kind)
-    return {kind: from_log_odds(prediction, odds[kind]) for kind in kinds}
+    return prediction, odds

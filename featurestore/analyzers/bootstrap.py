@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from featurestore.analyzers.metrics import Curve, Ranking
-from featurestore.vectors import Indices
+from featurestore.vectors import Floats, Indices
+
+_MOST_DRAWN_UNITS = 5000
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,11 @@ class Difference:
 
 
 def _values(curve: Curve) -> dict[str, float]:
-    return {name: np.nan if value is None else value for name, value in asdict(curve.metrics()).items()}
+    return {
+        name: np.nan if value is None else value
+        for name, value in asdict(curve.metrics()).items()
+        if name != "performance"
+    }
 
 
 def paired_differences(
@@ -41,3 +47,20 @@ def paired_differences(
         figures = (old[name], new[name], new[name] - old[name], *interval)
         result[name] = Difference(*(None if np.isnan(figure) else float(figure) for figure in figures))
     return result
+
+
+def paired_mean_difference(
+    before: Floats, after: Floats, units: Indices, *, draws: int = 1000, seed: int = 0
+) -> Difference:
+    """The change in a mean. With many units, the bootstrap's limit stands in for its draws."""
+    units = np.unique(units, return_inverse=True)[1]
+    sums, sizes = np.bincount(units, after - before), np.bincount(units)
+    change, count = float(sums.sum() / sizes.sum()), len(sizes)
+    low = high = None
+    if count > _MOST_DRAWN_UNITS:
+        reach = 1.96 * float(np.sqrt(np.square(sums - change * sizes).sum()) / sizes.sum())
+        low, high = change - reach, change + reach
+    elif count > 1:
+        drawn = np.random.default_rng(seed).integers(count, size=(draws, count))
+        low, high = np.quantile(sums[drawn].sum(axis=1) / sizes[drawn].sum(axis=1), [0.025, 0.975]).tolist()
+    return Difference(float(before.mean()), float(after.mean()), change, low, high)

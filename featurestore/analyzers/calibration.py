@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betainc
 
 from featurestore.analyzers.metrics import Ranking
 from featurestore.analyzers.neighbours import exact_neighbours
-from featurestore.vectors import Floats, Indices, Mask, Vectors
+from featurestore.vectors import Floats, Indices, Mask, VectorsLike, blocks, widen
 
 DOUBT = 0.05
 FAR_SHARE = 0.05
@@ -24,11 +23,14 @@ class Threshold:
     error: float
 
 
-def _p_values(wrong: Mask, counted: Mask, units: Indices, ends: Indices, risk: float) -> Floats:
+def _p_values(loss: Floats, counted: Mask, units: Indices, ends: Indices, risk: float) -> Floats:
     """For each prefix, the binomial chance of so few errors if the true rate were `risk`.
 
     A unit's rows are taken to be right or wrong together, which leaves (Σ size)² / Σ size² independent ones.
+    For losses between 0 and 1, Bentkus's inequality makes that chance e times as large, unless Hoeffding's is less.
     """
+    from scipy.special import betainc, rel_entr  # SciPy takes long to import.
+
     by_unit = np.argsort(units, kind="stable")
     running = np.cumsum(counted[by_unit])
     starts = np.searchsorted(units[by_unit], units[by_unit])
@@ -36,14 +38,22 @@ def _p_values(wrong: Mask, counted: Mask, units: Indices, ends: Indices, risk: f
     size[by_unit] = running - (running - counted[by_unit])[starts]
     rows = np.cumsum(counted)[ends]
     independent = rows**2 / np.maximum(1, np.cumsum(counted * (2 * size - 1))[ends])
-    errors = independent * np.cumsum(wrong & counted)[ends] / np.maximum(1, rows)
-    return np.where(errors < independent, betainc(np.maximum(independent - errors, 1e-9), errors + 1, 1 - risk), 1)
+    mean = np.cumsum(loss * counted)[ends] / np.maximum(1, rows)
+
+    def binomial(errors: Floats) -> Floats:
+        return np.where(errors < independent, betainc(np.maximum(independent - errors, 1e-9), errors + 1, 1 - risk), 1)
+
+    if np.isin(loss, (0, 1)).all():
+        return binomial(independent * mean)
+    seen = np.minimum(mean, risk)
+    hoeffding = np.exp(-independent * (rel_entr(seen, risk) + rel_entr(1 - seen, 1 - risk)))
+    return np.minimum(hoeffding, np.e * binomial(np.ceil(independent * mean)))
 
 
 def calibrate(
-    confidence: Floats, correct: Mask, *, risk: float, units: Indices | None = None, near: Mask | None = None
+    confidence: Floats, correct: Mask | Floats, *, risk: float, units: Indices | None = None, near: Mask | None = None
 ) -> Threshold | None:
-    """The lowest threshold that passes, or None.
+    """The lowest threshold that passes, or None. `correct` may also be a degree, from 0 to 1.
 
     Thresholds are tested from strict to lax, and each passed test hands its share of the 5% doubt on to the next
     (the fallback procedure). Shares enter at a few points, since strict thresholds accept too few images to
@@ -61,10 +71,10 @@ def calibrate(
     )
     grid = np.searchsorted(ranking.ends + 1, np.linspace(0, count, _STEPS + 1).round())
     tested = np.union1d(entries, grid[grid >= entries[0]])
-    wrong, ends = ~correct[ranking.order], ranking.ends[tested]
+    loss, ends = 1.0 - correct[ranking.order], ranking.ends[tested]
     p_values = np.max(
         [
-            _p_values(wrong, counted[ranking.order], units[ranking.order], ends, risk)
+            _p_values(loss, counted[ranking.order], units[ranking.order], ends, risk)
             for counted in [np.ones(count, bool)] + ([] if near is None else [near])
         ],
         axis=0,
@@ -82,17 +92,17 @@ def calibrate(
     return Threshold(float(curve.thresholds[best]), float(accepted / count), float(curve.wrong[best] / accepted))
 
 
-def remoteness(images: Vectors, reference: Vectors, *, units: tuple[Indices, Indices] | None = None) -> Floats:
+def remoteness(images: VectorsLike, reference: VectorsLike, *, units: tuple[Indices, Indices] | None = None) -> Floats:
     """Each image's mean cosine distance to its few nearest reference images.
 
     With the `units` of the images and of the reference, neighbours from an image's own unit don't count.
     """
     own = int(np.bincount(units[1]).max()) if units else 0
     distances = np.empty(len(images))
-    for start in range(0, len(images), 4096):
-        rows = slice(start, start + 4096)
-        cosines, nearest = exact_neighbours(images[rows], reference, _NEIGHBOURS + own)
-        usable = units[1][nearest] != units[0][rows, None] if units else np.ones(nearest.shape, bool)
+    reference = widen(reference)
+    for rows, block in blocks(images):
+        cosines, nearest = exact_neighbours(block, reference, _NEIGHBOURS + own)
+        usable = units[1][nearest] != units[0][rows][:, None] if units else np.ones(nearest.shape, bool)
         usable &= usable.cumsum(axis=1) <= _NEIGHBOURS
         distances[rows] = 1 - (cosines * usable).sum(axis=1) / np.maximum(1, usable.sum(axis=1))
     return distances

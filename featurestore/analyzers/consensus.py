@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import ndtri
 
-from featurestore.analyzers.baselines import Scored, from_log_odds
+from featurestore.analyzers.baselines import Classified, from_log_odds
 from featurestore.analyzers.neighbours import exact_neighbours
-from featurestore.vectors import Floats, Indices, Vectors, unit, widen
+from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, gathered, unit, widen
 
 FEWEST_IMAGES = 50
 _COMPONENTS, _NEIGHBOURS, _ROUNDS = 128, 20, 5
@@ -16,10 +15,12 @@ _CELLS = 20_000_000
 _TEMPER = 0.5  # Embeddings aren't Gaussian, so the class model overstates its evidence.
 
 
-def _parts(rows: int, classes: int) -> Iterator[Indices]:
+def _parts(images: VectorsLike, classes: int) -> Iterator[tuple[Indices, Vectors]]:
     """Random parts, each judged on its own. They keep the cost linear, and more rows would add little."""
     size = min(max(7000, 100 * classes), 20_000, max(2000, _CELLS // classes))
-    yield from map(np.sort, np.array_split(np.random.default_rng(0).permutation(rows), -(-rows // size)))
+    shuffled = np.random.default_rng(0).permutation(len(images))
+    parts = list(map(np.sort, np.array_split(shuffled, -(-len(images) // size))))
+    return zip(parts, gathered(images, parts), strict=True)
 
 
 def _principal(images: Vectors) -> Vectors:
@@ -88,34 +89,38 @@ def _support(prediction: Indices) -> float:
     return min(1.0, float(np.bincount(prediction)[prediction].mean() - 1) / _NEIGHBOURS)
 
 
-def consensus(images: Vectors, concepts: Vectors, scored: Scored, *, scale: float = 100.0) -> Scored:
+def consensus(images: VectorsLike, concepts: Vectors, scored: Classified, *, scale: float = 100.0) -> Classified:
     """ORCA-R's predictions (`scored`) with a better confidence. Concepts have shape (classes, K, width)."""
     if len(images) < FEWEST_IMAGES:
         return scored
     texts, evidence = scale * widen(concepts).mean(axis=1), 2 + 1.5 * np.log(scored.confidence)
-    for rows in _parts(len(images), len(texts)):
-        part, prediction = widen(images[rows]), scored.prediction[rows]
-        neighbours = _neighbours(points := _principal(part))
+    for rows, part in _parts(images, len(texts)):
+        prediction, points = scored.prediction[rows], _principal(part)
+        neighbours = _neighbours(points)
         model = _backing(_class_model(points, neighbours, part @ texts.T), prediction)
         agreement, coherence = _agreement(prediction, neighbours)
         evidence[rows] += model + _support(prediction) * (0.5 * agreement + 1.25 * coherence)
     return from_log_odds(scored.prediction, evidence)
 
 
-def consensus_for_model(images: Vectors, prediction: Indices, confidence: Floats, texts: Vectors | None) -> Scored:
+def consensus_for_model(
+    images: VectorsLike, prediction: Indices, confidence: Floats, texts: Vectors | None
+) -> Classified:
     """Another model's predictions, with its confidence, on any scale, joined to what the other images say.
 
     `texts` has a vector for each class, if their names mean anything. They count only as far as they agree with
     the model's surer half, so that a specialist isn't overruled where the encoder knows little.
     """
+    from scipy.special import ndtri  # SciPy takes long to import.
+
     _, level, counts = np.unique(confidence, return_inverse=True, return_counts=True)
     own = ndtri((counts.cumsum() - counts / 2) / len(confidence))[level]
     evidence = own.copy()
-    for rows in _parts(len(images), int(prediction.max()) + 1) if len(images) >= FEWEST_IMAGES else ():
+    for rows, part in _parts(images, int(prediction.max()) + 1) if len(images) >= FEWEST_IMAGES else ():
         classes, predicted, sizes = np.unique(prediction[rows], return_inverse=True, return_counts=True)
         if len(classes) < 2:
             continue
-        points = _principal(part := widen(images[rows]))
+        points = _principal(part)
         shares = (predicted[:, None] == np.arange(len(classes))).astype(np.float32)
         model = _backing(_TEMPER * class_evidence(points, shares) + np.log(sizes), predicted)
         evidence[rows] += _support(predicted) * (0.5 * _agreement(predicted, _neighbours(points))[0] + 0.3 * model)

@@ -1,11 +1,12 @@
 """Which sentences describe which images. This never sees how the model did, so it can't bias a test of that."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from featurestore.analyzers.prototypes import sample
-from featurestore.vectors import Floats, Indices, Vectors, blocks, top, unit, widen
+from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, blocks, gathered, top, unit, widen
 
 FEWEST_IMAGES = 5
 _SENTENCES_AN_IMAGE = 3
@@ -24,9 +25,9 @@ class Family:
     rows: Indices
 
 
-def _pursue(images: Vectors, centre: Vectors, directions: Vectors) -> Indices:
+def _pursue(images: VectorsLike, centre: Vectors, directions: Vectors) -> Indices:
     """Each image's sentences, or -1: the one that fits best, then the best for what that leaves unexplained."""
-    chosen = np.empty((len(images), _SENTENCES_AN_IMAGE), np.int32)
+    chosen = np.empty((len(images), _SENTENCES_AN_IMAGE), np.int16 if len(directions) < 2**15 else np.int32)
     lengths, strength = (np.maximum(np.square(directions).sum(axis=1), 1e-12), np.empty(chosen.shape, np.float32))
     squares = 0.0
     for rows, block in blocks(images, width=len(directions)):
@@ -60,12 +61,12 @@ def _directions(images: Vectors, centre: Vectors, texts: Vectors) -> Vectors:
     return directions
 
 
-def mean_vector(images: Vectors, rows: Indices | slice = slice(None)) -> Floats:
-    chosen = images[rows]
+def mean_vector(images: VectorsLike, rows: Indices | None = None) -> Floats:
+    chosen = images if rows is None else images[rows]
     return np.sum([block.sum(axis=0) for _, block in blocks(chosen)], axis=0) / len(chosen)
 
 
-def describe(images: Vectors, sentences: Vectors) -> list[Family]:
+def describe(images: VectorsLike, sentences: Vectors) -> list[Family]:
     """Give each sentence the images that it fits better than its rivals do, and group sentences by their images."""
     centre, texts = mean_vector(images), widen(sentences)
     if len(texts) > 2:  # What all sentences share says nothing. Of one or two, it is all that they say.
@@ -76,36 +77,48 @@ def describe(images: Vectors, sentences: Vectors) -> list[Family]:
     learners = sample(images, _LEARNING_ROWS, np.random.default_rng(0))
     chosen = _pursue(images, centre, _directions(learners, centre, texts))
 
-    row, step = np.nonzero(chosen >= 0)
-    groups = _grouped(chosen[row, step], row)
+    groups = _grouped(chosen)
     if groups:
         # A far-fetched sentence can win an unusual group just by being unusual too, so it must also fit the group.
-        means = [_rough_mean(images, rows) for rows in groups.values()]
+        means = _rough_means(images, list(groups.values()))
         best = (top(sentences @ (mean - _TYPICAL * centre), _SENTENCES_AN_IMAGE) for mean in means)
         names = np.array([own if own in fitting else fitting[0] for own, fitting in zip(groups, best, strict=True)])
-        groups = _grouped(np.repeat(names, list(map(len, groups.values()))), np.concatenate(list(groups.values())))
+        renamed = np.full(len(texts) + 1, -1, chosen.dtype)
+        renamed[list(groups)] = names
+        groups = _grouped(renamed[chosen])
     return _families(images, centre, texts, groups)
 
 
-def _grouped(sentences: Indices, rows: Indices) -> dict[int, Indices]:
-    """From pairs of a sentence and a row, the distinct rows of each sentence that has enough."""
-    span = int(rows.max(initial=0)) + 1
-    pairs = np.unique(sentences.astype(np.int64) * span + rows)
-    used, starts = np.unique(pairs // span, return_index=True)
-    groups = zip(used.tolist(), np.split(pairs % span, starts[1:]), strict=False)
-    return {sentence: own for sentence, own in groups if len(own) >= FEWEST_IMAGES}
+def _grouped(chosen: Indices) -> dict[int, Indices]:
+    """From each row's sentences, or -1, the distinct rows of each sentence that has enough."""
+    parts: dict[int, list[Indices]] = {}
+    for column in chosen.T:
+        rows = np.argsort(column, kind="stable").astype(np.int32)
+        for sentence, own in enumerate(np.split(rows, np.cumsum(np.bincount(column + 1))[:-1]), -1):
+            if sentence >= 0 and len(own):
+                parts.setdefault(sentence, []).append(own)
+    groups = {sentence: union(parts[sentence]) for sentence in sorted(parts)}
+    return {sentence: rows for sentence, rows in groups.items() if len(rows) >= FEWEST_IMAGES}
 
 
-def _rough_mean(images: Vectors, rows: Indices) -> Floats:
-    return mean_vector(images, rows[:: 1 + len(rows) // 4096])
+def union(groups: Sequence[Indices]) -> Indices:
+    """The distinct rows of sorted groups, sorted."""
+    if len(groups) == 1:
+        return groups[0][np.r_[True, groups[0][1:] != groups[0][:-1]]]
+    return union([np.sort(np.concatenate(groups))])
 
 
-def _families(images: Vectors, centre: Vectors, texts: Vectors, groups: dict[int, Indices]) -> list[Family]:
+def _rough_means(images: VectorsLike, groups: list[Indices]) -> list[Floats]:
+    return [own.mean(axis=0) for own in gathered(images, [rows[:: 1 + len(rows) // 4096] for rows in groups])]
+
+
+def _families(images: VectorsLike, centre: Vectors, texts: Vectors, groups: dict[int, Indices]) -> list[Family]:
     """From the largest down, a group joins a family whose images look like its own, or whose sentence fits it best."""
     families: list[dict[int, Indices]] = []
     looks, heads = np.empty((len(groups), len(centre)), np.float32), dict[int, int]()
-    for sentence, rows in sorted(groups.items(), key=lambda group: -len(group[1])):
-        look = unit(_rough_mean(images, rows) - centre)
+    by_size = dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+    for (sentence, rows), mean in zip(by_size.items(), _rough_means(images, list(by_size.values())), strict=True):
+        look = unit(mean - centre)
         if (alike := looks[: len(families)] @ look).max(initial=-1) > _SAME_IMAGES:
             families[alike.argmax()][sentence] = rows
         elif (best := int((texts @ look).argmax())) in heads:
@@ -113,4 +126,4 @@ def _families(images: Vectors, centre: Vectors, texts: Vectors, groups: dict[int
         else:
             looks[len(families)], heads[sentence] = look, len(families)
             families.append({sentence: rows})
-    return [Family(members, np.unique(np.concatenate(list(members.values())))) for members in families]
+    return [Family(members, union(list(members.values()))) for members in families]

@@ -11,7 +11,7 @@ import numpy as np
 
 from featurestore.analyzers.prototypes import kmeans
 from featurestore.errors import FeaturestoreError
-from featurestore.vectors import Floats, Indices, Vectors, top
+from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, top
 
 SELECTORS = ("tops", "pdiff", "setdiff", "fpdiff")
 MARGIN = 0.2
@@ -55,7 +55,9 @@ def split(confidence: Floats, *, margin: float = MARGIN) -> tuple[Indices, Indic
     return hard, easy
 
 
-def pair_clusters(images: Vectors, hard: Indices, easy: Indices, *, clusters: int = 15, seed: int = 0) -> list[Pair]:
+def pair_clusters(
+    images: VectorsLike, hard: Indices, easy: Indices, *, clusters: int = 15, seed: int = 0
+) -> list[Pair]:
     """Cluster the hard and the easy rows separately, and match each hard prototype to an easy one."""
     hard_set, easy_set = kmeans(images[hard], clusters, seed=seed), kmeans(images[easy], clusters, seed=seed)
     nearest = (hard_set.prototypes @ easy_set.prototypes.T).argmax(axis=1)

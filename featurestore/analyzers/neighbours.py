@@ -5,37 +5,48 @@ from typing import Any
 import numpy as np
 
 from featurestore.analyzers.faiss_loader import load_faiss
-from featurestore.analyzers.prototypes import lloyd, sample
-from featurestore.vectors import Floats, Indices, Vectors, blocks, unit, widen
+from featurestore.analyzers.prototypes import lloyd, match, sample
+from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, as_indices, blocks, held, top, unit, widen
 
 RECALL_GOAL = 0.975
+_SCANNED_ROWS = 16_384
+_FILLED_VALUES = 1 << 27
 
 
-def exact_neighbours(queries: Vectors, vectors: Vectors, k: int) -> tuple[Floats, Indices]:
+def exact_neighbours(queries: Vectors, vectors: VectorsLike, k: int) -> tuple[Floats, Indices]:
     """Cosines and rows of each query's min(k, len(vectors)) nearest vectors, nearest first."""
     faiss = load_faiss()
     queries, k = widen(queries), min(k, len(vectors))
     heap = faiss.ResultHeap(len(queries), k, keep_max=True)
-    step = max(16_384, k)
-    for start in range(0, len(vectors), step):
-        block = widen(vectors[start : start + step])
-        cosines, rows = faiss.knn(queries, block, min(k, len(block)), metric=faiss.METRIC_INNER_PRODUCT)
-        heap.add_result(cosines, rows + start)
+    for rows, block in blocks(vectors, most=_SCANNED_ROWS):
+        cosines, places = faiss.knn(queries, block, min(k, len(block)), metric=faiss.METRIC_INNER_PRODUCT)
+        heap.add_result(cosines, as_indices(rows)[places].astype(np.int64))
     heap.finalize()
     return heap.D, heap.I
 
 
-def make_lists(vectors: Vectors, *, seed: int = 0) -> tuple[Vectors, Indices]:
+def nearest_to_any(queries: Vectors, vectors: VectorsLike, k: int) -> tuple[Indices, Floats, Indices]:
+    """The k rows that are nearest to any query, each one's cosine, and which query that is."""
+    queries = widen(queries)
+    best, nearest = np.empty(len(vectors), np.float32), np.empty(len(vectors), np.int32)
+    for rows, block in blocks(vectors, width=len(queries)):
+        cosines = block @ queries.T
+        best[rows], nearest[rows] = cosines.max(axis=1), cosines.argmax(axis=1)
+    found = top(best, k)
+    return found, best[found], nearest[found]
+
+
+def make_lists(vectors: VectorsLike, *, seed: int = 0) -> tuple[Vectors, Indices]:
     """Centres, and the one that each vector belongs to."""
     rng = np.random.default_rng(seed)
     count = min(1024 if len(vectors) < 4_000_000 else 4096, max(1, len(vectors) // 48))
     points = sample(vectors, 40 * count, rng)
     centres = unit(lloyd(points, sample(points, count, rng), rounds=8)[0])
-    return centres, np.concatenate([(block @ centres.T).argmax(axis=1) for _, block in blocks(vectors)])
+    return centres, match(vectors, centres).assignment
 
 
 class InvertedIndex:
-    def __init__(self, vectors: Vectors, centres: Vectors, assignment: Indices) -> None:
+    def __init__(self, vectors: VectorsLike, centres: Vectors, assignment: Indices) -> None:
         faiss = load_faiss()
         width, metric = vectors.shape[1], faiss.METRIC_INNER_PRODUCT
         self._centres = faiss.IndexFlatIP(width)
@@ -49,13 +60,22 @@ class InvertedIndex:
             self._index = faiss.IndexIVFFlat(self._centres, width, self.lists, metric)
         self._index.is_trained = True
         self._index.parallel_mode = 1  # Queries come one at a time, so the threads share out the lists.
-        # A list's codes are the stored numbers themselves, so nothing is converted or searched to fill it.
-        order = np.argsort(assignment, kind="stable").astype(np.int64)
+        # Each list gets its full room at once, since growing would double it.
+        for number, size in enumerate(np.bincount(assignment).tolist()):
+            self._index.invlists.resize(number, size)
+            self._index.invlists.resize(number, 0)
+        step = _FILLED_VALUES // width
+        for start in range(0, len(vectors), step):
+            self._fill(start, held(vectors[start : start + step]), assignment[start : start + step])
+        self._index.ntotal = len(vectors)
+
+    def _fill(self, start: int, vectors: Vectors, assignment: Indices) -> None:
+        """A list's codes are the stored numbers themselves, so nothing is converted or searched to fill it."""
+        faiss, order = load_faiss(), np.argsort(assignment, kind="stable").astype(np.int64)
         for number, rows in enumerate(np.split(order, np.cumsum(np.bincount(assignment))[:-1])):
             if len(rows):
-                codes = np.ascontiguousarray(vectors[rows]).view(np.uint8)
-                self._index.invlists.add_entries(number, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(codes))
-        self._index.ntotal = len(vectors)
+                codes, ids = np.ascontiguousarray(vectors[rows]).view(np.uint8), rows + start
+                self._index.invlists.add_entries(number, len(rows), faiss.swig_ptr(ids), faiss.swig_ptr(codes))
 
     def search(self, queries: Vectors, k: int, probes: int) -> tuple[Floats, Indices]:
         """Probes more lists until there are k hits, since FAISS pads short results with -1."""
@@ -70,7 +90,7 @@ class InvertedIndex:
 
 
 def tune(
-    queries: Vectors, vectors: Vectors, centres: Vectors, assignment: Indices, *, skip: int = 0
+    queries: Vectors, vectors: VectorsLike, centres: Vectors, assignment: Indices, *, skip: int = 0
 ) -> tuple[int, float]:
     """The fewest lists to probe for the recall goal at 10, and the recall that they give on other queries.
 

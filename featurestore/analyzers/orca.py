@@ -5,8 +5,8 @@ Concept vectors have shape (classes, K, width). A concept's number is class × K
 
 import numpy as np
 
-from featurestore.analyzers.baselines import Scored
-from featurestore.vectors import Floats, Indices, Mask, Vectors, blocks, widen
+from featurestore.analyzers.baselines import Classified
+from featurestore.vectors import Floats, Indices, Mask, Vectors, VectorsLike, blocks, widen
 
 WEIGHTINGS = ("logarithmic", "linear", "polynomial", "exponential")
 
@@ -24,11 +24,11 @@ def rank_weights(k: int, weighting: str = "logarithmic") -> Floats:
     return weights / weights.sum()
 
 
-def top_concepts(images: Vectors, concepts: Vectors) -> Indices:
+def top_concepts(images: VectorsLike, concepts: Vectors) -> Indices:
     """Each image's K most similar concepts, best first, of shape (n, K)."""
     classes, k, width = concepts.shape
     by_place = widen(concepts.transpose(1, 0, 2)).reshape(-1, width)
-    ranking = np.empty((len(images), k), np.int32)
+    ranking = np.empty((len(images), k), np.int16 if classes * k < 2**15 else np.int32)
     for rows, block in blocks(images, width=classes * k):
         cosines = (block @ by_place.T).reshape(len(block), k, classes)
         contenders = np.broadcast_to(np.arange(classes), (len(block), classes))
@@ -51,26 +51,30 @@ def class_shares(ranking: Indices, classes: int, weighting: str = "logarithmic")
     return shares.reshape(n, classes).round(13)
 
 
-def vote(ranking: Indices, classes: int, weighting: str = "logarithmic") -> Scored:
+def vote(ranking: Indices, classes: int, weighting: str = "logarithmic") -> Classified:
     """The class with the largest share, and that share. A tie goes to the class listed first."""
     prediction, confidence = np.empty(len(ranking), np.int32), np.empty(len(ranking))
     for start in range(0, len(ranking), 1024):
         rows = slice(start, start + 1024)
         shares = class_shares(ranking[rows], classes, weighting)
         prediction[rows], confidence[rows] = shares.argmax(axis=1), shares.max(axis=1)
-    return Scored(prediction, confidence, confidence)
+    return Classified(prediction, confidence, confidence)
 
 
-def orca(images: Vectors, concepts: Vectors, *, weighting: str = "logarithmic") -> Scored:
+def orca(images: VectorsLike, concepts: Vectors, *, weighting: str = "logarithmic") -> Classified:
     return vote(top_concepts(images, concepts), len(concepts), weighting)
 
 
 def wrong_votes(ranking: Indices, allowed: Mask, labels: Indices) -> tuple[Indices, Indices]:
     """For each concept, the votes it cast for images of another class, and all its votes.
 
-    `allowed[label, class]` says whether the class is right for that label.
+    `allowed[label, class]` says whether the class is right for that label. A label of -1 is left out.
     """
-    k = ranking.shape[1]
-    wrong = ~allowed[labels[:, None], ranking // k]
-    size = allowed.shape[1] * k
-    return np.bincount(ranking[wrong], minlength=size), np.bincount(ranking.ravel(), minlength=size)
+    k, step = ranking.shape[1], 65_536
+    wrong, votes = np.zeros((2, allowed.shape[1] * k), np.int64)
+    for start in range(0, len(ranking), step):
+        own = labels[start : start + step]
+        cast, own = ranking[start : start + step][own >= 0], own[own >= 0]
+        wrong += np.bincount(cast[~allowed[own[:, None], cast // k]], minlength=len(wrong))
+        votes += np.bincount(cast.ravel(), minlength=len(votes))
+    return wrong, votes

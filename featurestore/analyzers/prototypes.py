@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from featurestore.analyzers.faiss_loader import load_faiss
-from featurestore.vectors import Floats, Indices, Vectors, blocks, unit, widen
+from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, blocks, sums_by_group, unit, widen
 
 _RESTARTS = 3
 _ROWS_TO_START = 128
@@ -23,11 +23,11 @@ class Clustering:
 
     def members(self, cluster: int) -> Indices:
         """A cluster's rows, nearest to its prototype first."""
-        rows = np.flatnonzero(self.assignment == cluster)
+        rows = np.flatnonzero(self.assignment == cluster).astype(np.int32)
         return rows[np.argsort(-self.similarity[rows], kind="stable")]
 
 
-def sample(vectors: Vectors, most: int, rng: np.random.Generator) -> Vectors:
+def sample(vectors: VectorsLike, most: int, rng: np.random.Generator) -> Vectors:
     """At most `most` rows, as float32."""
     if len(vectors) > most:
         vectors = vectors[np.sort(rng.choice(len(vectors), most, replace=False))]
@@ -68,7 +68,7 @@ def _spread_centres(points: Vectors, k: int, rng: np.random.Generator) -> Vector
     return points[chosen]
 
 
-def nearest_centre(vectors: Vectors, centres: Vectors) -> Indices:
+def nearest_centre(vectors: VectorsLike, centres: Vectors) -> Indices:
     offsets = np.square(centres).sum(axis=1) / 2
     assignment = np.empty(len(vectors), np.int32)
     for rows, block in blocks(vectors, width=len(centres)):
@@ -76,7 +76,7 @@ def nearest_centre(vectors: Vectors, centres: Vectors) -> Indices:
     return assignment
 
 
-def kmeans(vectors: Vectors, k: int, *, seed: int = 0) -> Clustering:
+def kmeans(vectors: VectorsLike, k: int, *, seed: int = 0) -> Clustering:
     """At most k clusters of n > 0 vectors: the best of a few starts on a sample, refined on many more rows."""
     rng = np.random.default_rng(seed)
     points = sample(vectors, min(_ROWS_TO_REFINE * k, 1 << 17), rng)
@@ -90,18 +90,15 @@ def kmeans(vectors: Vectors, k: int, *, seed: int = 0) -> Clustering:
     assignment = nearest_centre(vectors, centres)
     sizes = np.bincount(assignment)
     by_size = np.argsort(-sizes, kind="stable")
-    assignment = np.argsort(by_size)[assignment]
-    sums = np.zeros((np.count_nonzero(sizes), vectors.shape[1]), np.float32)
-    for rows, block in blocks(vectors, width=len(sums)):
-        sums += (assignment[rows] == np.arange(len(sums))[:, None]).astype(np.float32) @ block
-    prototypes = unit(sums)
+    assignment = np.argsort(by_size).astype(np.int32)[assignment]
+    prototypes = unit(sums_by_group(vectors, assignment, int(np.count_nonzero(sizes))))
     similarity = np.empty(len(vectors), np.float32)
     for rows, block in blocks(vectors):
         similarity[rows] = np.einsum("nd,nd->n", block, prototypes[assignment[rows]])
     return Clustering(prototypes, assignment, similarity)
 
 
-def match(vectors: Vectors, prototypes: Vectors) -> Clustering:
+def match(vectors: VectorsLike, prototypes: Vectors) -> Clustering:
     """Give each vector its most similar prototype. These keep their order, so some may have no rows."""
     assignment, similarity = np.empty(len(vectors), np.int32), np.empty(len(vectors), np.float32)
     for rows, block in blocks(vectors, width=len(prototypes)):

@@ -1,18 +1,21 @@
 """Sentences whose images do significantly worse than the rest, with a correction for how many were tried."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
-from featurestore.analyzers.descriptions import FEWEST_IMAGES, Family, describe, mean_vector
+from featurestore.analyzers.descriptions import FEWEST_IMAGES, Family, describe, union
 from featurestore.analyzers.lbee import MARGIN
-from featurestore.vectors import Floats, Indices, Mask, Vectors, similarities, top
+from featurestore.vectors import Floats, Indices, Mask, Vectors, VectorsLike, gathered, top
 
 DOUBT = 0.05
+FEWEST_UNITS = 16
+"""With fewer, even the cleanest split into good and bad units is too likely by chance, among some hundred tries."""
 _EXAMPLES = 8
+_EXAMPLES_AMONG = 8192
 _TILTS = -np.geomspace(0.003, 30, 120)
 _NORMAL = NormalDist()
 
@@ -39,6 +42,12 @@ class _Candidate:
     sentence: int
     similar: list[int]
     rows: Indices
+
+
+def effective_units(units: Indices) -> float:
+    """How many units of equal size these rows are worth."""
+    sizes = np.bincount(units).astype(float)
+    return len(units) ** 2 / float(sizes @ sizes) if len(units) else 0.0
 
 
 class _Population:
@@ -86,7 +95,7 @@ def _candidates(families: Sequence[Family], values: Floats, units: Indices, bar:
                 if whole.evidence(np.searchsorted(family.rows, rows)) > bar:
                     apart.append(_Candidate(sentence, [], rows))
         if rest := [s for s in family.members if s not in [one.sentence for one in apart]]:
-            found.append(_Candidate(rest[0], rest[1:], np.unique(np.concatenate([family.members[s] for s in rest]))))
+            found.append(_Candidate(rest[0], rest[1:], union([family.members[s] for s in rest])))
         found += apart
     return found
 
@@ -105,7 +114,8 @@ def honest_gap(gap: float, error: float, cut: float) -> tuple[float, float, floa
     return min(gap, float(estimate * error)), float(low * error), gap + _NORMAL.inv_cdf(0.975) * error
 
 
-def _finding(images: Vectors, sentences: Vectors, everyone: _Population, one: _Candidate, cut: float) -> Finding:
+def _finding(everyone: _Population, one: _Candidate, cut: float) -> Finding:
+    """Its examples and counterparts are only those to choose from."""
     values, rows = everyone.values, one.rows
     gap = everyone.mean - float(values[rows].mean())
     error = max(everyone.spread, float(values[rows].std())) / np.sqrt(everyone.independent_rows(rows))
@@ -113,18 +123,25 @@ def _finding(images: Vectors, sentences: Vectors, everyone: _Population, one: _C
     estimate, low, high = honest_gap(gap, error, max(MARGIN * everyone.spread, gap * cut))
     hard = rows[values[rows] <= np.median(values[rows])] if values[rows].min() < values[rows].max() else rows
     hard = hard[values[hard] < everyone.mean]
-    examples = hard[top(similarities(images[hard], sentences[[one.sentence]])[:, 0], _EXAMPLES)]
     easy = values > everyone.mean
     easy[rows] = False
-    easy_rows = np.flatnonzero(easy)[:: 1 + np.count_nonzero(easy) // 8192]
-    likeness = similarities(images[easy_rows], mean_vector(images, examples)[None])[:, 0]
     high = min(high, everyone.mean - float(values.min()))
-    return Finding(one.sentence, one.similar, rows, examples, easy_rows[top(likeness, _EXAMPLES)], estimate, low, high)
+    hard, counterparts = (own[:: 1 + len(own) // _EXAMPLES_AMONG].copy() for own in (hard, np.flatnonzero(easy)))
+    return Finding(one.sentence, one.similar, rows, hard, counterparts, estimate, low, high)
+
+
+def _illustrated(images: VectorsLike, sentences: Vectors, findings: list[Finding]) -> Iterator[Finding]:
+    vectors = gathered(images, [rows for one in findings for rows in (one.examples, one.counterparts)])
+    for one in findings:
+        hard, easy = next(vectors), next(vectors)
+        fitting = top(hard @ sentences[one.sentence], _EXAMPLES)
+        alike = top(easy @ hard[fitting].mean(axis=0), _EXAMPLES)
+        yield replace(one, examples=one.examples[fitting], counterparts=one.counterparts[alike])
 
 
 def find_failures(
     families: Sequence[Family],
-    images: Vectors,
+    images: VectorsLike,
     sentences: Vectors,
     performance: Floats,
     *,
@@ -153,13 +170,13 @@ def find_failures(
         if max(evidence) <= bar:
             break
         best = candidates.pop(int(np.argmax(evidence)))
-        findings.append(_finding(images, sentences, everyone, best, bar / max(evidence)))
+        findings.append(_finding(everyone, best, bar / max(evidence)))
         left[best.rows] = False
-    return findings
+    return list(_illustrated(images, sentences, findings))
 
 
 def verified(
-    images: Vectors, sentences: Vectors, performance: Floats, *, units: Indices | None = None, doubt: float = DOUBT
+    images: VectorsLike, sentences: Vectors, performance: Floats, *, units: Indices | None = None, doubt: float = DOUBT
 ) -> list[Finding]:
     """Failure modes, from each image's performance (or confidence). Rows that share a unit aren't independent."""
     if len(images) <= FEWEST_IMAGES:

@@ -3,48 +3,36 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from featurestore import limits
-from featurestore.analyzers.selection import closest_concepts
-from featurestore.api.score import parse_share
-from featurestore.chat import KEY_VARIABLE, ask_for_concepts
-from featurestore.client import web_client
+from featurestore.analyses.selection import Concepts, choose_concepts
 from featurestore.errors import FeaturestoreError, UsageError, listing
-from featurestore.files import atomic
-from featurestore.files.concepts import (
+from featurestore.notices import notice, with_notices
+from featurestore.plumbing import atomic
+from featurestore.plumbing.http import web_client
+from featurestore.plumbing.local_cache import cache_file
+from featurestore.plumbing.objects import NotWritableError
+from featurestore.plumbing.progress import progress_bar
+from featurestore.plumbing.text import PathLike, read_lines
+from featurestore.scoring.chat import KEY_VARIABLE, ask_for_concepts
+from featurestore.scoring.options import ScoringOptions, Words, parse_share
+from featurestore.scoring.subject import make_subject
+from featurestore.store.selections import note_selection
+from featurestore.store.store import StoreLike, as_store
+from featurestore.tables.concepts import (
     SUFFIXES,
-    ChosenConcepts,
     Lists,
     ListsLike,
     check_concepts_output,
     read_concepts,
     write_concepts,
 )
-from featurestore.files.text import PathLike, read_lines
-from featurestore.notices import notice, with_notices
-from featurestore.progress import progress_bar
-from featurestore.results import Result
-from featurestore.scoring.options import Names, Options
-from featurestore.scoring.scoring import Scoring
-from featurestore.store.backends import NotWritableError
-from featurestore.store.datasets import Where
-from featurestore.store.local_cache import cache_file
-from featurestore.store.selections import note_selection
-from featurestore.store.store import StoreLike, as_store
-
-
-@dataclass(frozen=True)
-class Concepts(Result):
-    """`chosen_by` counts the labelled images that selected the concepts."""
-
-    concepts: Lists
-    out: str | None
-    chosen_by: int = 0
+from featurestore.tables.roles import ColumnsLike
+from featurestore.view.view import open_view
+from featurestore.view.where import Where
 
 
 def _check_count(k: int) -> None:
@@ -59,9 +47,10 @@ def select_concepts(
     *,
     concepts: ListsLike,
     k: int = 10,
-    prompt: Names = None,
+    prompt: Words = None,
     label_map: ListsLike | None = None,
     where: Where = None,
+    column: ColumnsLike = None,
     holdout: float | str = 0.0,
     out: PathLike | None = None,
 ) -> Concepts:
@@ -71,37 +60,15 @@ def select_concepts(
     a share.
     """
     _check_count(k)
-    share, store = parse_share(holdout, "--holdout"), as_store(store)
-    scoring = Scoring(store, name, Options(concepts, prompt, label_map), where=where)
-    check_concepts_output(out, [concepts, label_map], scoring.classes)
-    # By key, so that copies of an image fall on the same side.
-    used = (scoring.labels.codes >= 0) & (scoring.dataset.keys.view("<u4")[::4] >= share * 2**32)
-    if not used.any():
-        raise FeaturestoreError(
-            f"Selecting needs labelled images, and {name} has none to spare. Add labels with `embed --labels`."
-        )
-    labels_of: dict[int, list[int]] = {}
-    for label, own in enumerate(scoring.right_classes):
-        for number in own:
-            labels_of.setdefault(number, []).append(label)
-    pools = {cls: list(dict.fromkeys(pool)) for cls, pool in scoring.setup.concepts.items()}
-    texts = [scoring.setup.concept_text(cls, concept) for cls, pool in pools.items() for concept in pool]
-    if not texts:
-        raise FeaturestoreError("The pool has no concepts to choose from. Make some with `concepts generate`.")
-    vectors = np.split(scoring.text_vectors(texts), np.cumsum([len(pool) for pool in pools.values()]))
-    chosen, blind = {}, []
-    for number, (cls, pool) in enumerate(pools.items()):
-        if (rows := used & np.isin(scoring.labels.codes, labels_of.get(number, []))).any():
-            chosen[cls] = [pool[at] for at in closest_concepts(scoring.images[rows], vectors[number], k)]
-        else:
-            chosen[cls] = pool[:k]
-            blind.append(cls)
-    if blind:
-        notice(f"{len(blind):,} classes have no images, and keep their first concepts: {listing(blind)}")
-    keys = scoring.dataset.keys[used]
-    chosen = ChosenConcepts.made(chosen, keys, pool=scoring.setup.concepts)
-    with suppress(NotWritableError), store.writing():
-        note_selection(store.records, scoring.dataset.version.dataset, chosen, keys)
+    share = parse_share(holdout, "--holdout")
+    options = ScoringOptions(concepts=concepts, column=column, prompt=prompt, label_map=label_map, where=where)
+    subject = make_subject(open_view(as_store(store), name), options)
+    check_concepts_output(out, options.inputs, subject.setup.concepts)
+    assert subject.zero_shot
+    view = subject.view
+    chosen, used = choose_concepts(subject.zero_shot, k, holdout=share)
+    with suppress(NotWritableError), view.store.writing():
+        note_selection(view.store.records, view.version.dataset, chosen, view.keys[used])
     if out:
         write_concepts(out, chosen)
     return Concepts(chosen, str(out) if out else None, int(used.sum()))

@@ -4,37 +4,40 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.api.embed_text import dataset_sentences
-from featurestore.encoder import Profile
-from featurestore.encoding import NoEncoderError, check_model, jobs, text_vectors
+from featurestore import jobs
+from featurestore.encoders.identity import Profile
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore.files import seen
-from featurestore.files.ids import joined_columns
-from featurestore.files.layout import Columns, compile_layout, folder_labels, layout_columns
-from featurestore.files.seen import Row
-from featurestore.files.sources import Patterns, Source, find_images
-from featurestore.files.tables import Table, TableLike, read_table
-from featurestore.files.text import PathLike
-from featurestore.notices import notice, with_notices
-from featurestore.progress import progress_bar
+from featurestore.images import seen
+from featurestore.images.failures import Failure
+from featurestore.images.layout import Columns, compile_layout, folder_labels, layout_columns
+from featurestore.images.seen import Row
+from featurestore.images.sources import Patterns, Source, find_images
+from featurestore.keys import as_keys
+from featurestore.notices import with_notices
+from featurestore.plumbing.progress import progress_bar
+from featurestore.plumbing.text import PathLike
 from featurestore.results import Result
 from featurestore.store.cache import LackingError
-from featurestore.store.datasets import load
-from featurestore.store.history import Content, Failure
+from featurestore.store.compaction import keep_only
+from featurestore.store.encoder_choice import check_model
+from featurestore.store.history import Content
 from featurestore.store.inheritance import Draft
-from featurestore.store.keys import as_keys
-from featurestore.store.origins import note_origin
+from featurestore.store.origins import Origin, note_origin
 from featurestore.store.publishing import Policy, followed, publish
 from featurestore.store.records import check_name
 from featurestore.store.rows import key_column, keys_of
 from featurestore.store.store import Store, StoreLike, as_store
 from featurestore.store.thumbnails import thumbnail_keys
+from featurestore.tables.ids import joined_columns
+from featurestore.tables.reader import TableLike, read_table
+from featurestore.tables.roles import ColumnsLike, Roles
+from featurestore.tables.table import Table
+from featurestore.view.sentences import cache_sentences
 
 _ATTEMPTS = 3
 
@@ -65,6 +68,7 @@ def embed(
     precision: str | None = None,
     resize: str | None = None,
     labels: TableLike | None = None,
+    column: ColumnsLike = None,
     layout: str | None = None,
     no_labels: bool = False,
     include: Sequence[str] = (),
@@ -86,8 +90,9 @@ def embed(
     store.check_vacant()
     patterns = Patterns(*([value] if isinstance(value, str) else tuple(value) for value in (include, exclude)))
     before_listing = store.versions.history(name)
-    found = find_images(source, patterns)
-    table = None if labels is None else read_table(labels)
+    roles = Roles.of(column)
+    found = find_images(source, patterns, roles if labels is None else roles.optional)
+    table = None if labels is None else read_table(labels, roles=roles)
     if found.files and not found.files[0].shard:  # A mistake in these should show before hours of encoding.
         _given_columns([file.name for file in found.files], found, table, layout, quiet=True)
 
@@ -96,7 +101,7 @@ def embed(
         started = followed(store, name, "images", append=append)
         started = started if before_listing.forked else before_listing
         current = started.current()
-        job = jobs("extraction").Job(name, choice, patterns, thumbnails)
+        job = jobs.Job(name, choice, patterns, thumbnails)
         columns = _Columns(table, layout, no_labels, current.content if current else None)
         encoded: set[bytes] = set()
         for attempt in range(1, _ATTEMPTS + 1):
@@ -110,8 +115,16 @@ def embed(
             except LackingError:  # A prune has taken vectors that no version listed yet.
                 if attempt == _ATTEMPTS:
                     raise
-        note_origin(store.records, name, found.location, id_prefix, keys_of(draft.rows))
-        _cache_sentences(store, change.version.reference)
+        origin = Origin(
+            found.location,
+            id_prefix,
+            files=_files_that_name_images(found, rows),
+            owner=store.versions.history(name).owner(change.version),
+        )
+        note_origin(store.records, name, origin, keys_of(draft.rows))
+        # A broken-off run may have staged pictures that the source has since lost.
+        keep_only(store.cache("images"), keys_of(draft.rows), markers=store.objects.staged("markers/images/"))
+        cache_sentences(store, change.version.reference)
     content = change.version.content
     return Embedded(
         name=name,
@@ -134,6 +147,13 @@ def _purpose(store: Store, choice: Profile, name: str, source: Source, patterns:
     return repr((name, source.location, patterns, encoder))
 
 
+def _files_that_name_images(source: Source, rows: list[Row]) -> list[str]:
+    """The table or shards in which ids must be looked up, since the ids are no paths."""
+    if source.table:
+        return [source.table]
+    return sorted({row.file for row in rows if not row.id.startswith(row.file)})
+
+
 def _check_readable(source: PathLike, rows: list[Row], failed: list[Failure], *, force: bool) -> None:
     if not rows or (len(failed) > len(rows) and not force):
         example = f", such as {failed[0].id}: {failed[0].reason}" if failed else ""
@@ -144,7 +164,9 @@ def _check_readable(source: PathLike, rows: list[Row], failed: list[Failure], *,
         )
 
 
-def _extract(store: Store, source: Source, job: Any, ray: str | None) -> tuple[list[Row], list[Failure], set[bytes]]:
+def _extract(
+    store: Store, source: Source, job: "jobs.Job", ray: str | None
+) -> tuple[list[Row], list[Failure], set[bytes]]:
     memory = f"{source.location} {job.patterns if source.files and source.files[0].shard else ''}"
     known = seen.recall(memory, source.files) if store.declaration() else {}
     if known:
@@ -159,9 +181,9 @@ def _extract(store: Store, source: Source, job: Any, ray: str | None) -> tuple[l
     if files := [file for file in source.files if file.name not in known]:
         with progress_bar(None if files[0].shard else len(files), "images") as bar:
             if ray:
-                result = jobs("ray_extraction").extract(store, files, job, address=ray, on_progress=bar.update)
+                result = jobs.extract_on_ray(store, files, job, address=ray, on_progress=bar.update)
             else:
-                result = jobs("extraction").extract(store, files, job, on_progress=bar.update)
+                result = jobs.extract(store, files, job, on_progress=bar.update)
         rows, encoded = rows + result.rows, result.encoded
         failed += [failure for _, failure in result.failed]
         troubled = {file for file, _ in result.failed}
@@ -190,7 +212,7 @@ def _given_columns(
 ) -> dict[str, pa.Array]:
     columns = _as_arrays(layout_columns(ids, layout, strict=True)) if layout else {}
     return _overlaid(
-        columns, joined_columns(table, _text(ids), sources=[source.location], quiet=quiet) if table else {}
+        columns, joined_columns(table, _text(ids), sources=lambda: [source.location], quiet=quiet) if table else {}
     )
 
 
@@ -240,12 +262,3 @@ def _draft(source: Source, rows: list[Row], failed: list[Failure], asked: _Colum
         dropped=("label",) if asked.no_labels else (),
         layout=layout,
     )
-
-
-def _cache_sentences(store: Store, reference: str) -> None:
-    """So that a first `explain` needs no torch."""
-    dataset = load(store, reference)
-    try:
-        text_vectors(store, dataset_sentences(dataset), owner=dataset.owner)
-    except NoEncoderError:
-        notice("The sentences for the new labels are not cached, since this install has no torch.")

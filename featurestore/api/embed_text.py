@@ -2,27 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from shlex import join
 
-import pyarrow as pa
-
-from featurestore.encoder import Profile
-from featurestore.encoding import check_model, text_vectors
-from featurestore.files.concepts import ListsLike
-from featurestore.files.predictions import Predictions, read_predictions
-from featurestore.files.tables import TableLike
-from featurestore.files.text import PathLike, clean_text, read_lines
-from featurestore.notices import notice, with_notices
+from featurestore.encoders.identity import Profile
+from featurestore.notices import with_notices
 from featurestore.results import Result
-from featurestore.scoring.options import Names, Options
-from featurestore.scoring.scoring import class_texts, predicted_texts
+from featurestore.scoring.options import ScoringOptions, Words, choose_setup
+from featurestore.scoring.texts import all_texts, predicted_texts
 from featurestore.sentences import built_in_sentences
-from featurestore.store.datasets import Dataset, load
-from featurestore.store.keys import text_keys
-from featurestore.store.store import Store, StoreLike, as_store
-from featurestore.vectors import Vectors
-
-SentencesLike = PathLike | Sequence[str]
+from featurestore.store.encoder_choice import check_model
+from featurestore.store.store import StoreLike, as_store
+from featurestore.store.text_cache import text_vectors
+from featurestore.tables.concepts import ListsLike
+from featurestore.tables.predictions import read_predictions
+from featurestore.tables.reader import TableLike
+from featurestore.tables.roles import ColumnsLike, Roles
+from featurestore.view.categories import Categories
+from featurestore.view.sentences import SentencesLike, dataset_sentences, read_sentences
+from featurestore.view.view import open_view
 
 
 @dataclass(frozen=True)
@@ -32,49 +28,17 @@ class EmbeddedTexts(Result):
     cut: int
 
 
-def read_sentences(sentences: SentencesLike) -> list[str]:
-    if isinstance(sentences, str) or not isinstance(sentences, Sequence):
-        return read_lines(sentences)
-    return list(dict.fromkeys(text for sentence in sentences if (text := clean_text(sentence, "the sentences"))))
-
-
-def _with_labels(labels: pa.Array | pa.ChunkedArray) -> list[str]:
-    return built_in_sentences(labels.unique().drop_null().to_pylist())
-
-
-def dataset_sentences(dataset: Dataset) -> list[str]:
-    """The built-in sentences, and one for each of the dataset's labels."""
-    return _with_labels(dataset.table["label"]) if "label" in dataset.table.column_names else built_in_sentences()
-
-
-def sentence_vectors(
-    store: Store, whole: Dataset, sentences: SentencesLike | None, predictions: Predictions | None = None
-) -> tuple[list[str], Vectors]:
-    """The user's sentences, or else the dataset's. Those for a table's labels join them if that needs no model."""
-    texts, words = dataset_sentences(whole), [store.address, whole.version.dataset]
-    if sentences is not None:
-        texts = read_sentences(sentences) or texts
-        words += ["--sentences", "FILE" if isinstance(sentences, list | tuple) else str(sentences)]
-    elif predictions and "label" not in whole.table.column_names and predictions.label is not None:
-        more = _with_labels(predictions.label)
-        if store.encoder or not store.cache("texts").lacks(text_keys(more)).any():
-            texts = more
-        else:
-            command = join([store.address, "--predictions", predictions.table.name])
-            notice(f"To try the table's class names as sentences too, run `featurestore embed-text {command}`.")
-    return texts, text_vectors(store, texts, owner=whole.owner, command=join(words)).vectors
-
-
 @with_notices
 def embed_text(
     store: StoreLike,
     name: str | None = None,
     *,
     concepts: ListsLike | None = None,
-    prompt: Names = None,
+    prompt: Words = None,
     setup: str | None = None,
     sentences: SentencesLike | None = None,
     predictions: TableLike | None = None,
+    column: ColumnsLike = None,
     texts: Sequence[str] = (),
     model: str | None = None,
     precision: str | None = None,
@@ -86,20 +50,19 @@ def embed_text(
     """
     store, choice = as_store(store, new=True), Profile(model, precision, resize)
     store.check_vacant()
-    chosen = Options(concepts, prompt, setup=setup).resolve(store, needed=False)
-    wanted = [*class_texts(chosen, "zeroshot", 1), *class_texts(chosen, "ensemble", 1)]
-    wanted += [chosen.concept_text(cls, concept) for cls, own in chosen.concepts.items() for concept in own]
+    chosen = choose_setup(store, ScoringOptions(concepts=concepts, prompt=prompt, setup=setup), needed=False).setup
+    wanted = all_texts(chosen)
     wanted += read_sentences(list(texts)) + ([] if sentences is None else read_sentences(sentences))
     if predictions is not None:
-        given = read_predictions(predictions)
-        wanted += [] if given.prediction is None else predicted_texts(chosen, given.prediction.unique().to_pylist())
-        wanted += [] if given.label is None else _with_labels(given.label)
-    dataset = load(as_store(store), name) if name else None
+        given = read_predictions(predictions, Roles.of(column))
+        wanted += [] if given.prediction is None else predicted_texts(chosen, Categories.of(given.prediction).names)
+        wanted += built_in_sentences(Categories.of(given.columns["label"]()).names) if "label" in given.columns else []
+    view = open_view(as_store(store), name) if name else None
     check_model(store, choice)
-    wanted = list(dict.fromkeys(wanted)) or ([] if dataset else built_in_sentences())
+    wanted = list(dict.fromkeys(wanted)) or ([] if view is not None else built_in_sentences())
     requests: dict[str | None, list[str]] = {None: wanted}
-    if dataset:
-        requests[dataset.owner] = sorted(set(dataset_sentences(dataset)) - set(wanted))
+    if view is not None:
+        requests[view.dataset.owner] = sorted(set(dataset_sentences(view)) - set(wanted))
     done = [
         text_vectors(store, own, owner=owner, choice=choice, must_keep=True) for owner, own in requests.items() if own
     ]

@@ -9,20 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.errors import FeaturestoreError, listing
-from featurestore.files.export_samples import Sample, sample_export
-from featurestore.files.exports import EXPORT_SUFFIXES, write_vectors
-from featurestore.files.outputs import refuse_to_overwrite, replaced_file
-from featurestore.files.text import PathLike
 from featurestore.notices import with_notices
+from featurestore.plumbing.text import PathLike
 from featurestore.results import Result
-from featurestore.store.datasets import Dataset, Where, load
+from featurestore.store.datasets import Dataset, load
 from featurestore.store.rows import places_in
 from featurestore.store.store import StoreLike, as_store
-from featurestore.vectors import Vectors, blocks, widen
+from featurestore.tables.export_samples import Sample, sample_export
+from featurestore.tables.exports import EXPORT_SUFFIXES, write_vectors
+from featurestore.tables.outputs import refuse_to_overwrite, replaced_file
+from featurestore.tables.roles import ColumnsLike, Roles
+from featurestore.tables.table import as_text
+from featurestore.vectors import Vectors, blocks, held, widen
+from featurestore.view.view import View, open_view
+from featurestore.view.where import Where, narrow, where_files
 
 _READ_VALUES = 1 << 26
 _VERSIONS_TRIED = 50
-_ROUNDING = 2e-3
 
 
 @dataclass(frozen=True)
@@ -39,51 +42,53 @@ class Rows(Result):
     table: pa.Table = field(repr=False)
 
 
-def read(store: StoreLike, name: str, *, where: Where = None) -> Rows:
-    dataset = load(as_store(store), name).where(where)
-    return Rows(widen(dataset.vectors()), dataset.shown_table)
+def read(store: StoreLike, name: str, *, where: Where = None, column: ColumnsLike = None) -> Rows:
+    view = narrow(open_view(as_store(store), name), where, Roles.of(column))
+    return Rows(widen(view.vectors), view.table)
 
 
 def _holds(dataset: Dataset, sample: Sample) -> bool:
-    places = places_in(pa.chunked_array([sample.ids]), dataset.ids)
-    if sample.rows > len(dataset) or (places < 0).any():
+    places = places_in(pa.chunked_array([sample.columns["id"]]), dataset.ids)
+    if (places < 0).any() or not np.array_equal(dataset.vectors(places[: len(sample.vectors)]), sample.vectors):
         return False
-    own = widen(dataset.take(places).vectors())
-    return own.shape == sample.vectors.shape and np.allclose(own, sample.vectors, atol=_ROUNDING)
+    return all(
+        as_text(dataset.table[name].take(places)).fill_null("") == cells for name, cells in sample.columns.items()
+    )
 
 
 def _check_replaceable(file: Path, dataset: Dataset) -> None:
     """Only a file that one of the dataset's versions could have written holds nothing of its own."""
     sample = sample_export(file)
-    if not sample:
+    if sample and sample.others:
+        refuse_to_overwrite(file, f"also holds {listing(sorted(sample.others))}")
+    if not sample or "id" not in sample.columns:
         refuse_to_overwrite(file, "is a store or holds other data")
     history = dataset.store.versions.history(dataset.version.dataset, lenient=True)
     versions = [dataset.version, *history.live()[:_VERSIONS_TRIED]]
-    fitting = [version for version in versions if sample.others <= set(version.content.user_columns)]
-    if not fitting:
-        others = sample.others - set(dataset.version.content.user_columns)
-        refuse_to_overwrite(file, f"also holds {listing(sorted(others))}")
+    fitting = [version for version in versions if set(sample.columns) <= {"id", *version.content.user_columns}]
     for version in fitting:
         with suppress(FeaturestoreError):
             if _holds(dataset if version is dataset.version else load(dataset.store, version.reference), sample):
                 return
-    refuse_to_overwrite(file, f"holds other rows or vectors than {dataset.version.dataset}")
+    refuse_to_overwrite(file, f"holds rows, cells or vectors that {dataset.version.dataset} doesn't")
 
 
-def _blocks(dataset: Dataset) -> Iterator[tuple[slice, Vectors]]:
-    step = _READ_VALUES // dataset.store.declared.width
-    for start in range(0, len(dataset), step):
-        for rows, block in blocks(dataset.take(np.arange(start, min(start + step, len(dataset)))).vectors()):
-            yield slice(start + rows.start, start + rows.stop), block
+def _blocks(view: View) -> Iterator[tuple[slice, Vectors]]:
+    """In row order."""
+    step = _READ_VALUES // view.vectors.shape[1]
+    for start in range(0, len(view), step):
+        done = start
+        for _, block in blocks(held(view.vectors[start : start + step])):
+            yield slice(done, done + len(block)), block
+            done += len(block)
 
 
 @with_notices
-def export(store: StoreLike, name: str, out: PathLike, *, where: Where = None) -> Exported:
+def export(store: StoreLike, name: str, out: PathLike, *, where: Where = None, column: ColumnsLike = None) -> Exported:
     """Ids, vectors and columns in row order."""
-    replaced = replaced_file(out, EXPORT_SUFFIXES, [])
-    whole = load(as_store(store), name)
+    replaced = replaced_file(out, EXPORT_SUFFIXES, where_files(where))
+    view = narrow(open_view(as_store(store), name), where, Roles.of(column))
     if replaced:
-        _check_replaceable(replaced, whole)
-    dataset = whole.where(where)
-    write_vectors(out, dataset.shown_table, _blocks(dataset), dataset.store.declared.width)
-    return Exported(len(dataset), str(out))
+        _check_replaceable(replaced, view.dataset)
+    write_vectors(out, view.table, _blocks(view), view.store.declared.width)
+    return Exported(len(view), str(out))

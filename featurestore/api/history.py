@@ -28,6 +28,8 @@ class VersionInfo:
 
 @dataclass(frozen=True)
 class VersionList(Result):
+    listed = "versions"
+
     name: str
     versions: list[VersionInfo]
 
@@ -77,10 +79,9 @@ def settle(store: StoreLike, name: str) -> NewVersion:
         heads = join_appends(store, name.partition("@")[0]).heads
         kept = resolve(store, name, removal=True)
         if not kept.removed:
-            dataset = load(store, name)
-            dataset.take(dataset.cache.lacks(dataset.keys).nonzero()[0]).vectors()
+            load(store, name).check_has_vectors()
             read_failures(store.records, kept)
-        version = store.versions.commit(kept.dataset, kept.content, heads)
+        version = store.versions.commit(kept.dataset, kept.content, heads, restores=kept.id)
     for head in heads:
         if head.content != kept.content and not head.removed and not head.stands_for:
             notice(f"{head.reference} is no longer the newest. {undo_advice(store, head)}")

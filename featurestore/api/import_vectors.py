@@ -1,6 +1,7 @@
 """`import`: vectors that come from elsewhere."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -8,23 +9,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.encoder import Profile
-from featurestore.encoding import check_choice_fits, completed, get_encoder, is_renamed
+from featurestore.encoders.identity import Profile
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore.files.ids import joined_columns
-from featurestore.files.tables import Table, TableLike, read_table
-from featurestore.files.text import PathLike, read_text
-from featurestore.files.vector_files import VectorFile, read_vectors
+from featurestore.keys import Keys, as_keys, first_places, join, key_of
 from featurestore.notices import with_notices
+from featurestore.plumbing.text import PathLike, read_text
 from featurestore.results import Result
 from featurestore.store.cache import Cache
+from featurestore.store.encoder_choice import check_choice_fits, completed, get_encoder, is_renamed
 from featurestore.store.inheritance import BLANK, Draft
-from featurestore.store.keys import Keys, as_keys, first_places, join, key_of
 from featurestore.store.publishing import Policy, followed, publish
 from featurestore.store.records import check_name
 from featurestore.store.rows import key_column
 from featurestore.store.segments import SEGMENT_ROWS
 from featurestore.store.store import Store, StoreLike, as_store
+from featurestore.tables.ids import joined_columns
+from featurestore.tables.reader import TableLike, read_table
+from featurestore.tables.roles import ColumnsLike, Roles
+from featurestore.tables.table import Table
+from featurestore.tables.vector_files import VectorFile, VectorsSource, read_vectors
 from featurestore.vectors import Vectors, unit, usable
 
 
@@ -45,6 +48,16 @@ def _blocks(file: VectorFile) -> Iterator[tuple[int, Vectors]]:
             with np.errstate(over="ignore"):
                 yield start + at, np.ascontiguousarray(piece[at : at + SEGMENT_ROWS], dtype=np.float32)
         start += len(piece)
+
+
+def _given_ids(ids: PathLike | Sequence[str], count: int) -> pa.Array:
+    is_file = isinstance(ids, str | os.PathLike)
+    cells = read_text(ids).strip().split("\n") if isinstance(ids, str | os.PathLike) else list(map(str, ids))
+    if len(cells) != count:
+        raise FeaturestoreError(
+            f"{ids if is_file else '`ids`'} has {len(cells):,} lines for {count:,} vectors. Give one id a line."
+        )
+    return pa.array(cells)
 
 
 def _add_vectors(cache: Cache, given: VectorFile, keys: Keys) -> None:
@@ -78,14 +91,15 @@ def _check_model(store: Store, choice: Profile, width: int) -> None:
 @with_notices
 def import_vectors(
     store: StoreLike,
-    file: PathLike,
+    file: VectorsSource,
     *,
     name: str,
     model: str | None = None,
     precision: str | None = None,
     resize: str | None = None,
-    ids: PathLike | None = None,
+    ids: PathLike | Sequence[str] | None = None,
     labels: TableLike | None = None,
+    column: ColumnsLike = None,
     append: bool = False,
     id_prefix: str = "",
     keep_labels: bool = False,
@@ -98,16 +112,17 @@ def import_vectors(
     store.check_vacant()
     if not model and not store.declaration():
         raise UsageError("A new store needs --model, to say which encoder made these vectors.")
+    roles = Roles.of(column)
     given = read_vectors(file)
+    file = file if isinstance(file, str | os.PathLike) else "The data"
     if len(widths := {piece.shape[1] for piece in given.pieces}) > 1:
         raise FeaturestoreError(f"The shards of {file} have different widths: {sorted(widths)}.")
     count, columns = sum(map(len, given.pieces)), dict(given.columns)
-    if ids:
-        columns["id"] = pa.array(read_text(ids).strip().split("\n"))
-        if len(columns["id"]) != count:
-            raise FeaturestoreError(
-                f"{ids} has {len(columns['id']):,} lines for {count:,} vectors. Give one id a line."
-            )
+    if labels is None:
+        names = roles.renamed(list(columns), str(file))
+        columns = dict(zip(names, columns.values(), strict=True))
+    if ids is not None:
+        columns["id"] = _given_ids(ids, count)
     elif "id" not in columns and append and not id_prefix:
         raise UsageError(
             f"{file} has no ids, and row numbers would replace the dataset's rows. Give --ids FILE or --id-prefix TEXT."
@@ -115,10 +130,10 @@ def import_vectors(
     table = Table(str(file), pa.table({"id": np.arange(count)} | columns), np.arange(count))
     row_ids = table.texts("id", required=True, trim=False)
     table.check_distinct(row_ids)
-    columns = {column: table.texts(column).fill_null(BLANK) for column in columns if column != "id"}
+    columns = {own: table.texts(own).fill_null(BLANK) for own in columns if own != "id"}
     if labels is not None:
-        for column, cells in joined_columns(read_table(labels), row_ids, sources=[name]).items():
-            columns[column] = pc.coalesce(cells, columns.get(column, cells))
+        for own, cells in joined_columns(read_table(labels, roles=roles), row_ids, sources=lambda: [name]).items():
+            columns[own] = pc.coalesce(cells, columns.get(own, cells))
     if id_prefix:
         row_ids = pc.binary_join_element_wise(id_prefix, row_ids, "")
 

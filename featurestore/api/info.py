@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from featurestore.encoder import Identity
+from featurestore.encoders.identity import Identity
+from featurestore.images.failures import Failure
+from featurestore.keys import KINDS
 from featurestore.results import Result
 from featurestore.store import indexes, setups
-from featurestore.store.history import Failure, Version
+from featurestore.store.history import Version
 from featurestore.store.indexes import IndexRecord
-from featurestore.store.keys import KINDS
 from featurestore.store.references import joined_in_memory, resolve
 from featurestore.store.store import Store, StoreLike, as_store
 from featurestore.store.versions import read_failures
@@ -40,6 +41,8 @@ class CacheInfo:
 
 @dataclass(frozen=True)
 class Info(Result):
+    listed = "datasets"
+
     store: str
     format: int
     model: str

@@ -1,20 +1,13 @@
 """`serve`: share a store and its encoder over HTTP."""
 
-import ipaddress
 import os
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from featurestore.encoding import jobs
+from featurestore import jobs
 from featurestore.errors import FeaturestoreError, UsageError
+from featurestore.plumbing.http import is_loopback
 from featurestore.store.store import StoreLike, as_store
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def serve(
@@ -32,6 +25,4 @@ def serve(
         raise UsageError(f"Serving on {host} opens the store to others. Set a token in FEATURESTORE_TOKEN first.")
     if not all(map(find_spec, ("fastapi", "fastapi_offline", "uvicorn"))):
         raise FeaturestoreError('The service is not installed. Install "featurestore[serve]".')
-    jobs("service.server").run(
-        as_store(store), host=host, port=port, token=token, read_only=read_only, on_ready=on_ready
-    )
+    jobs.run_service(as_store(store), host=host, port=port, token=token, read_only=read_only, on_ready=on_ready)

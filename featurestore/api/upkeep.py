@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from featurestore.errors import UsageError
+from featurestore.keys import KINDS
 from featurestore.notices import with_notices
-from featurestore.progress import progress_bar
+from featurestore.plumbing.progress import progress_bar
 from featurestore.results import Result
 from featurestore.store import compaction, mending, pruning, syncing, verification
-from featurestore.store.keys import KINDS
 from featurestore.store.store import Store, StoreLike, as_store
 from featurestore.store.verification import Problem
 
@@ -19,8 +19,10 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @dataclass(frozen=True)
-class Verified(Result):
+class StoreCheck(Result):
     """After mending, `problems` holds what an embed, import or sync must still fill in, and `lost` what is gone."""
+
+    listed = "problems"
 
     ok: bool
     problems: list[Problem]
@@ -46,15 +48,15 @@ class Synced(Result):
 
 
 @with_notices
-def verify(store: StoreLike, *, mend: bool = False) -> Verified:
+def verify(store: StoreLike, *, mend: bool = False) -> StoreCheck:
     """Read everything, and name whatever is missing, altered or misplaced."""
     opened = store if isinstance(store, Store) else Store(store)
     opened = opened.afresh()
     if not mend:
         problems = verification.find_damage(as_store(opened))
-        return Verified(not problems, problems, [], [])
+        return StoreCheck(not problems, problems, [], [])
     result = mending.mend(opened)
-    return Verified(not result.left and not result.lost, result.left, result.mended, result.lost)
+    return StoreCheck(not result.left and not result.lost, result.left, result.mended, result.lost)
 
 
 @with_notices
@@ -93,5 +95,5 @@ def sync(source: StoreLike, target: StoreLike, names: Sequence[str] = (), *, his
     source, target = as_store(source), as_store(target, new=True)
     names = [names] if isinstance(names, str) else names
     with target.writing(), progress_bar(None, "vectors") as bar:
-        copied = syncing.sync(source, target, names, history=history or not names, on_copied=bar.update)
+        copied = syncing.sync(source, target, names, history=history, on_copied=bar.update)
     return Synced(copied.datasets, copied.vectors, copied.texts, copied.versions, copied.conflicts)

@@ -1,63 +1,76 @@
 """Deciding whether a prediction is right. A label that can't be matched is an error, never a counted mistake."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import compress
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, closest, listing, suggestion
-from featurestore.files.concepts import Lists, folded
 from featurestore.notices import notice
+from featurestore.tables.concepts import Lists, folded
 from featurestore.vectors import Floats, Indices
+from featurestore.view.categories import Categories
 
 _PLACEHOLDERS = {"unknown", "unlabeled", "unlabelled", "unsorted", "nan", "-1", "?"}
+_RARE_SPELLING = 0.35
 
 
-@dataclass(frozen=True)
-class Names:
-    """A name for each row, as a place in the sorted `names`, or -1 for none."""
-
-    names: list[str]
-    codes: Indices
-
-    @classmethod
-    def of(cls, cells: pa.Array | pa.ChunkedArray) -> "Names":
-        names = pc.unique(cells).drop_null().sort()
-        return cls(names.to_pylist(), np.asarray(pc.fill_null(pc.index_in(cells, names), -1)))
-
-    def cells(self) -> pa.Array:
-        return pa.array(self.names, pa.string()).take(pa.array(self.codes, mask=self.codes < 0))
-
-    def at(self, row: int) -> str | None:
-        return self.names[self.codes[row]] if self.codes[row] >= 0 else None
-
-
-def without_placeholders(labels: Names, label_map: Lists) -> Names:
+def without_placeholders(labels: Categories, label_map: Lists) -> Categories:
     """Rows whose label is mapped to nothing count as unlabelled."""
     blank = {folded(label) for label, classes in label_map.items() if not classes}
     kept = np.array([folded(name) not in blank for name in labels.names], bool)
+    if kept.all():
+        return labels
     codes = np.r_[np.where(kept, np.cumsum(kept) - 1, -1), -1][labels.codes]
-    return Names(list(compress(labels.names, kept)), codes)
+    return Categories(list(compress(labels.names, kept)), codes)
 
 
 def is_number(name: str) -> bool:
     return folded(name).lstrip("-").isdecimal()
 
 
-def right_classes(labels: Sequence[str], classes: Sequence[str], label_map: Lists) -> list[list[int]]:
-    """For each label, the places of the classes that are right for it."""
+def _spelt_apart(names: Iterable[str]) -> set[str]:
+    """The names that differ from another by case alone, as ImageNet's Cardigan and cardigan do."""
+    spellings: dict[str, set[str]] = {}
+    for name in names:
+        spellings.setdefault(name.casefold(), set()).add(name)
+    return {name for own in spellings.values() if len(own) > 1 for name in own}
+
+
+def _twins(labels: Categories) -> set[str]:
+    """Labels that differ by case alone are classes of their own if each is common. A rare one is a slip."""
+    sizes = dict(zip(labels.names, np.bincount(labels.codes + 1, minlength=len(labels.names) + 1)[1:], strict=True))
+    twins, totals = _spelt_apart(labels.names), Counter[str]()
+    for name in twins:
+        totals[name.casefold()] += sizes[name]
+    return _spelt_apart(name for name in twins if sizes[name] > _RARE_SPELLING * totals[name.casefold()])
+
+
+def right_classes(
+    labels: Sequence[str], classes: Sequence[str], label_map: Lists, *, also: Iterable[str] = ()
+) -> list[list[int]]:
+    """For each label, the places of the classes that are right for it. `also` are further classes that exist."""
+    distinct = _spelt_apart([*classes, *also])
     places: dict[str, list[int]] = {}
     for at, name in enumerate(classes):
         places.setdefault(folded(name), []).append(at)
     mapped = {folded(label): targets for label, targets in label_map.items()}
-    return [
-        sorted({at for target in mapped.get(folded(label), [label]) for at in places.get(folded(target), [])})
-        for label in labels
-    ]
+
+    def fitting(name: str) -> list[int]:
+        return [at for at in places.get(folded(name), []) if name not in distinct or classes[at] == name]
+
+    targets = (label_map.get(label, mapped.get(folded(label), [label])) for label in labels)
+    return [sorted({at for name in own for at in fitting(name)}) for own in targets]
+
+
+def class_numbers(*sides: Sequence[str]) -> list[Indices]:
+    """A number for each name of each side, the same for spellings of one class."""
+    distinct = set().union(*map(_spelt_apart, sides))
+    numbers: dict[str, int] = {}
+    keys = ([name if name in distinct else folded(name) for name in names] for names in sides)
+    return [np.array([numbers.setdefault(key, len(numbers)) for key in own]) for own in keys]
 
 
 def _unmatched(
@@ -76,7 +89,7 @@ def _unmatched(
     )
 
 
-def match_known(labels: Names, classes: Sequence[str], label_map: Lists, where: str) -> list[list[int]]:
+def match_known(labels: Categories, classes: Sequence[str], label_map: Lists, where: str) -> list[list[int]]:
     """Where `classes` are all that the model has, every label and every class that it is mapped to must be one."""
     known, used = {folded(name) for name in classes}, {folded(name) for name in labels.names}
     for label, targets in label_map.items():
@@ -91,13 +104,13 @@ def match_known(labels: Names, classes: Sequence[str], label_map: Lists, where: 
     return right
 
 
-def match_predicted(labels: Names, predicted: Names, label_map: Lists, where: str) -> list[list[int]]:
+def match_predicted(labels: Categories, predicted: Categories, label_map: Lists, where: str) -> list[list[int]]:
     """A table shows only the classes that were predicted, so a label may rightly be missing from them.
 
     It is taken for another spelling, and refused, if most of its images get one class that no label has, or
     that class is spelt much like it. Mapping the label to itself says that the model really never predicts it.
     """
-    right = right_classes(labels.names, predicted.names, label_map)
+    right = right_classes(labels.names, predicted.names, label_map, also=_twins(labels))
     mapped, claimed = {folded(label) for label in label_map}, {at for own in right for at in own}
     lone = [at for at, own in enumerate(right) if not own and folded(labels.names[at]) not in mapped]
     if lone and not claimed:
@@ -122,16 +135,22 @@ def match_predicted(labels: Names, predicted: Names, label_map: Lists, where: st
     return right
 
 
-def correctness(labels: Names, right: list[list[int]], prediction: Indices, classes: int) -> Floats:
+def correctness(labels: Categories, right: list[list[int]], prediction: Indices, classes: int) -> Floats:
     """1 or 0 for each row, or NaN where it has no label."""
-    pairs = [label * classes + at for label, own in enumerate(right) for at in own]
-    return np.where(labels.codes < 0, np.nan, np.isin(labels.codes.astype(np.int64) * classes + prediction, pairs))
+    if all(len(own) <= 1 for own in right):
+        is_right = np.array([own[0] if own else -1 for own in right] + [-1], np.int32)[labels.codes] == prediction
+    else:
+        pairs = [label * classes + at for label, own in enumerate(right) for at in own]
+        is_right = np.isin(labels.codes.astype(np.int64) * classes + prediction, pairs)
+    return np.where(labels.codes < 0, np.nan, is_right)
 
 
-def disagreements(own: Names, stored: Names, label_map: Lists) -> int:
+def disagreements(own: Categories, stored: Categories, label_map: Lists) -> int:
     """Rows whose two labels differ, leaving out a class that is merely called something else throughout."""
     both = (own.codes >= 0) & (stored.codes >= 0)
-    pairs, counts = np.unique(np.c_[stored.codes[both], own.codes[both]], axis=0, return_counts=True)
+    span = max(1, len(own.names))
+    joint, counts = np.unique(stored.codes[both].astype(np.int64) * span + own.codes[both], return_counts=True)
+    pairs = np.c_[np.divmod(joint, span)]
     agreeing, variants = right_classes(stored.names, own.names, label_map), np.bincount(pairs[:, 0])
     known = {folded(name) for name in stored.names}
     total = 0

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import msgspec
 
-from featurestore.encoder import Identity, Precision, Profile, Resize, Width
+from featurestore.encoders.identity import Identity, Precision, Profile, Resize, Width
 from featurestore.errors import DamagedError, FeaturestoreError
 from featurestore.notices import notice
-from featurestore.store.backends import DECLARATION, IDENTITY, Objects
-from featurestore.store.sealing import (
+from featurestore.plumbing.objects import DECLARATION, IDENTITY, Objects
+from featurestore.plumbing.sealing import (
     MissingError,
     altered,
     checksum,

@@ -8,10 +8,10 @@ from typing import TypeVar
 import numpy as np
 
 from featurestore.errors import DamagedError, FeaturestoreError
+from featurestore.keys import KeyIndex, Keys, Kind, join
+from featurestore.plumbing.sealing import MissingError
 from featurestore.store import segments
-from featurestore.store.keys import KeyIndex, Keys, Kind, join
 from featurestore.store.records import UNIQUE_NAME, Records, unique_name
-from featurestore.store.sealing import MissingError
 from featurestore.store.segments import Marker, Segment, marker_path
 from featurestore.vectors import Indices, Mask, Vectors
 
@@ -38,9 +38,12 @@ class _Listing:
     """The segments seen at one moment. It never changes, so threads can share it."""
 
     def __init__(self, loaded: Mapping[str, tuple[Segment, Keys]]) -> None:
-        self.loaded = dict(sorted(loaded.items()))
-        self.segments = [segment for segment, _ in self.loaded.values()]
-        self.index = KeyIndex(join(keys for _, keys in self.loaded.values()))
+        by_name = dict(sorted(loaded.items()))
+        self.segments = [segment for segment, _ in by_name.values()]
+        keys = join(keys for _, keys in by_name.values())
+        own_keys = np.split(keys, np.cumsum([segment.marker.rows for segment in self.segments]))
+        self.loaded = {segment.name: (segment, own) for segment, own in zip(self.segments, own_keys, strict=False)}
+        self.index = KeyIndex(keys)
         self.cut = {key for segment in self.segments for key in segment.marker.cut}
         self.chunks = [(segment, at) for segment in self.segments for at in range(len(segment.marker.chunks))]
         sizes = [min(s.marker.chunk_rows, s.marker.rows - at * s.marker.chunk_rows) for s, at in self.chunks]
@@ -107,6 +110,10 @@ class Cache:
     def has(self, keys: Keys) -> Mask:
         """Which keys were there at the last refresh or read."""
         return (self._listing or self._steadily(self._load)).index.has(keys)
+
+    def places(self, keys: Keys) -> Indices:
+        """Numbers that put the keys in the order in which they are stored."""
+        return (self._listing or self._steadily(self._load)).index.find(keys)
 
     def holds_for(self, owner: str | None, keys: Keys) -> Mask:
         """Which keys were there at the last refresh or read, for everyone or for this owner."""

@@ -1,12 +1,12 @@
 """Merging small segments."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from featurestore.keys import KeyIndex, Keys, distinct, join
 from featurestore.store import segments
 from featurestore.store.cache import Cache, LackingError
-from featurestore.store.keys import Keys, distinct, join
-from featurestore.store.segments import Segment
+from featurestore.store.segments import Segment, marker_path
 
 _Group = list[tuple[Segment, Keys]]
 
@@ -24,6 +24,16 @@ def rewrite(cache: Cache, old: list[Segment], keys: Keys) -> None:
             cache.add(keys, vectors, cut=cache.was_cut(keys), runtime=marker.runtime, owner=marker.owner, replaces=old)
         for segment in old:
             segment.delete(cache.records)
+
+
+def keep_only(cache: Cache, wanted: Keys, *, markers: Collection[str]) -> None:
+    """Drop all other keys from the segments that have these markers."""
+    if not markers:
+        return
+    index = KeyIndex(wanted)
+    for segment, keys in cache.refresh():
+        if marker_path(cache.kind, segment.name) in markers and not (keep := index.has(keys)).all():
+            rewrite(cache, [segment], keys[keep])
 
 
 def _groups(cache: Cache) -> Iterator[_Group]:

@@ -11,17 +11,12 @@ from typing import Annotated, Literal
 import msgspec
 
 from featurestore.errors import DamagedError, FeaturestoreError
-from featurestore.store.sealing import Checksum
+from featurestore.plumbing.sealing import Checksum
 
 VERSION = r"[0-9a-f]{16}"
 VersionId = Annotated[str, msgspec.Meta(pattern=rf"^{VERSION}\Z")]
 DERIVATION = ("BOX", "DECODING", "FILE")
 """Columns that say how a row's key came about, if not from a file's bytes alone. Users' are never upper-case."""
-
-
-class Failure(msgspec.Struct, frozen=True, order=True):
-    id: str
-    reason: str
 
 
 class Content(msgspec.Struct, frozen=True):
@@ -48,6 +43,8 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
     adds_only: bool = False
     dropped: tuple[str, ...] = ()
     """Columns that were dropped here, and so aren't inherited from further back."""
+    restores: VersionId | None = None
+    """The version that `settle` went back to. Nothing is inherited from those that it undid."""
     absent: Literal["withheld", "lost"] | None = None
     """Why this store may lack some of the version's data: `sync` left it out, or `verify --mend` found it lost."""
     stands_for: VersionId | None = None

@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 
 from featurestore.errors import DamagedError
+from featurestore.plumbing.sealing import Checksum, MissingError, checksum, seal
 from featurestore.store.history import Version
 from featurestore.store.records import Records
 from featurestore.store.scope import DatasetScope, Kept
-from featurestore.store.sealing import Checksum, MissingError, checksum, seal
 from featurestore.vectors import Indices, Vectors
 
 Probes = Annotated[int, msgspec.Meta(ge=1)]

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.store.history import Failure, History, Version
-from featurestore.store.keys import KeyIndex, Keys, first_places
+from featurestore.images.failures import Failure
+from featurestore.keys import KeyIndex, Keys, first_places
+from featurestore.store.history import History, Version
 from featurestore.store.records import Records
 from featurestore.store.rows import pictures_of, read_parts, same_rows, user_columns
 from featurestore.vectors import Indices, Mask
@@ -50,15 +51,21 @@ def _without(table: pa.Table, names: Iterable[str]) -> pa.Table:
 
 def earlier_rows(records: Records, history: History, current: Version) -> Iterator[pa.Table]:
     """The rows that earlier versions have and `current` may not, newest first. Each part is read once at most."""
-    live = history.live()
-    if not any(version.content.user_columns for version in live):
+    if not any(version.content.user_columns for version in history.versions.values()):
         return
-    grown = {parent for version in live if version.adds_only for parent in version.parents}
+    reached, grown = {head.id for head in history.heads}, set[str]()
+    live = {version.id for version in history.live()}
     seen, dropped = set(current.content.parts), set[str]()
-    for version in live:
+    for version in reversed(history.oldest_first()):
+        if version.id not in reached or version.removed:
+            continue
+        reached.update([version.restores] if version.restores else version.parents)
+        grown.update(version.parents if version.adds_only else ())
         if version.id not in grown:
             parts = dict(zip(version.content.parts, version.part_paths, strict=True))
-            unseen = [p for p, path in parts.items() if p not in seen and (not version.absent or records.exists(path))]
+            unseen = [part for part in parts if part not in seen]
+            if version.absent or version.id not in live:
+                unseen = [part for part in unseen if records.exists(parts[part])]
             seen.update(unseen)
             if unseen:
                 yield _without(read_parts(records, version, unseen), dropped)
@@ -66,40 +73,50 @@ def earlier_rows(records: Records, history: History, current: Version) -> Iterat
 
 
 def _agreed(rows: pa.Table) -> pa.Table:
-    """Without the cells in which copies of one picture disagree."""
+    """Each row with the cells that the copies of its picture have, unless they disagree."""
     first = first_places(pictures_of(rows))
+    if (first == np.arange(len(rows))).all():
+        return rows
     for name in user_columns(rows):
-        disputed = np.isin(first, first[differ(rows[name], rows[name].take(first))])
-        rows = rows.set_column(rows.column_names.index(name), name, pc.if_else(disputed, None, rows[name]))
+        filled = np.flatnonzero(rows[name].is_valid())
+        source = np.arange(len(rows))
+        source[first[filled]] = filled
+        cells = rows[name].take(source[first])
+        disputed = np.isin(first, first[filled][differ(rows[name].take(filled), cells.take(filled))])
+        rows = rows.set_column(rows.column_names.index(name), name, pc.if_else(disputed, None, cells))
     return rows
 
 
-def _last_seen(new: pa.Table, old: pa.Table, earlier: Iterable[pa.Table], *, append: bool) -> pa.Table:
-    """For each new row, the row that last showed its picture, or nulls."""
-    pictures, shown = pictures_of(new), KeyIndex(pictures_of(old))
-    places, found, size = np.full(len(new), -1), [], 0
+def _with_blanks(rows: pa.Table) -> pa.Table:
+    """An empty cell in a column that the version has stays empty."""
+    for name in user_columns(rows):
+        rows = rows.set_column(rows.column_names.index(name), name, pc.fill_null(rows[name], BLANK))
+    return rows
+
+
+def _last_seen(new: pa.Table, old: pa.Table, earlier: Iterable[pa.Table]) -> pa.Table:
+    """For each new row, the row that last showed its picture, or nulls. Of copies, the one with its id counts."""
+    pictures, places = pictures_of(new), np.full(len(new), -1)
+    found = [old[:0]]
 
     def take(rows: Indices, table: pa.Table) -> None:
-        nonlocal size
-        places[rows] = size + np.arange(len(rows))
-        found.append(table)
-        size += len(rows)
+        places[rows] = sum(map(len, found)) + np.arange(len(rows))
+        found.append(_with_blanks(table))
+
+    def take_by_picture(table: pa.Table) -> None:
+        unfound = np.flatnonzero(places < 0)
+        table = _agreed(table.filter(KeyIndex(pictures[unfound]).has(pictures_of(table))))
+        there = KeyIndex(pictures_of(table)).find(pictures[unfound])
+        take(unfound[there >= 0], table.take(there[there >= 0]))
 
     for table in chain([old], earlier):
         unfound = np.flatnonzero(places < 0)
         there, same = same_rows(new.take(unfound), table)
         take(unfound[same], table.take(there[same]))
-        if same.all():
-            break
-        # A copy of a picture that stays is a row of its own, and takes nothing over.
-        if table is old:
-            successors, stays = same_rows(old, new)
-            left = ~stays & (successors >= 0) if append else ~stays
-        else:
-            left = ~shown.has(pictures_of(table))
-        moved = _agreed(table.filter(left))
-        there = KeyIndex(pictures_of(moved)).find(pictures[unfound[~same]])
-        take(unfound[~same][there >= 0], moved.take(there[there >= 0]))
+        if not same.all() and table is old:  # A row that has moved comes before a copy that stays.
+            take_by_picture(old.filter(~same_rows(old, new)[1]))
+        if (places < 0).any():
+            take_by_picture(table)
         if (places >= 0).all():
             break
     return pa.concat_tables(found, promote_options="default").take(pa.array(places, mask=places < 0))
@@ -113,12 +130,10 @@ def replaced_rows(new: pa.Table, old: pa.Table, present: Keys) -> Indices:
     return np.where(other, places, -1)
 
 
-def inherit(
-    draft: Draft, old: pa.Table, earlier: Iterable[pa.Table], *, append: bool, edited: Sequence[pa.Table] = ()
-) -> pa.Table:
+def inherit(draft: Draft, old: pa.Table, earlier: Iterable[pa.Table], *, edited: Sequence[pa.Table] = ()) -> pa.Table:
     """The draft's rows with all their cells. An id's row in `edited` is, on the user's word, the same picture."""
     new = draft.rows
-    seen = _without(_last_seen(new, old, earlier, append=append), draft.dropped) if len(old) else new.select([])
+    seen = _without(_last_seen(new, old, earlier), draft.dropped) if len(old) else new.select([])
     before_edit = []
     for table in edited:
         places = replaced_rows(new, table, pictures_of(new))
@@ -129,15 +144,13 @@ def inherit(
     result = new.drop_columns(user_columns(new))
     for name in sorted({*draft.defaults, *chain.from_iterable(map(user_columns, (new, seen, *before_edit)))}):
         cells, default = cells_of(seen, name), draft.defaults.get(name, pa.nulls(len(new), pa.string()))
-        if draft.layout and name in seen.column_names:  # A layout gave every row a value, so a null was blanked.
-            cells = pc.if_else(pc.equal(seen["id"], new["id"]).fill_null(False), pc.fill_null(cells, BLANK), cells)
         if name in draft.defaults:
             former = pa.array(former_defaults.get(name, [None] * len(moved)), pa.string())
             refiled = np.zeros(len(new), bool)
             refiled[moved] = differ(default.take(moved), former)
             cells = pc.if_else(refiled, pc.coalesce(default, cells), cells)
         for table in before_edit:
-            is_own = differ(cells, default) & np.array(cells.is_valid())
+            is_own = differ(cells, default) & np.array(pc.not_equal(pc.fill_null(cells, BLANK), BLANK), bool)
             cells = pc.if_else(is_own, cells, pc.coalesce(cells_of(table, name), cells))
         cells = pc.coalesce(cells_of(new, name), cells, default)
         result = result.append_column(name, pc.if_else(pc.equal(cells, BLANK), None, cells))

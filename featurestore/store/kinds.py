@@ -10,14 +10,14 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from featurestore.keys import KINDS
+from featurestore.plumbing.objects import DECLARATION, IDENTITY, Entry
+from featurestore.plumbing.sealing import HASH, unseal
 from featurestore.store import indexes, measures, origins, selections, setups, thumbnails
-from featurestore.store.backends import DECLARATION, IDENTITY, Entry
 from featurestore.store.history import VERSION, Version
-from featurestore.store.keys import KINDS
 from featurestore.store.leases import LEASE
 from featurestore.store.records import NAME, QUARANTINE, UNIQUE_NAME, Records
 from featurestore.store.scope import DatasetScope, Kept, StoreScope
-from featurestore.store.sealing import HASH, unseal
 from featurestore.store.segments import Marker
 
 

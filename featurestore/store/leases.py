@@ -17,8 +17,8 @@ from pathlib import Path
 
 from featurestore.errors import FeaturestoreError
 from featurestore.notices import notice
-from featurestore.store.backends import Objects
-from featurestore.store.sealing import checksum
+from featurestore.plumbing.objects import Objects
+from featurestore.plumbing.sealing import checksum
 
 LEASE = r"leases/(?P<role>write|prune)-(?P<machine>[0-9a-f]{12})-(?P<process>\d{1,9})-[0-9a-f]{12}"
 LIFE_SECONDS = 60.0

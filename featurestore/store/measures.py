@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featurestore.errors import DamagedError
-from featurestore.store.keys import KEY_BYTES, KeyIndex, Keys
+from featurestore.keys import KEY_BYTES, KeyIndex, Keys
+from featurestore.plumbing.sealing import HASH, checksum
 from featurestore.store.records import Records
 from featurestore.store.scope import DatasetScope, Kept
-from featurestore.store.sealing import HASH, checksum
 from featurestore.vectors import Floats
 
 _KEY = np.dtype(f"V{KEY_BYTES}")

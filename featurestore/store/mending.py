@@ -12,14 +12,14 @@ import msgspec
 import numpy as np
 
 from featurestore.errors import Damage, DamagedError
+from featurestore.keys import Kind, join
+from featurestore.plumbing.sealing import MissingError, repaired
 from featurestore.store import kinds
 from featurestore.store.cache import Cache
-from featurestore.store.history import Content, Version
-from featurestore.store.keys import Kind, join
+from featurestore.store.history import Content, Version, version_path
 from featurestore.store.kinds import Form, Known
 from featurestore.store.records import QUARANTINE, Records
-from featurestore.store.sealing import MissingError, repaired
-from featurestore.store.segments import marker_path
+from featurestore.store.segments import GROUP, GROUPS, marker_path
 from featurestore.store.store import Store, as_store
 from featurestore.store.verification import Problem, find_damage
 
@@ -76,19 +76,23 @@ def _salvage(cache: Cache, name: str) -> None:
         cut = np.isin([key.hex() for key in kept.tolist()], was.cut)
         vectors = np.concatenate(list(good.values()))
         cache.add(kept, vectors, cut=cut, runtime=was.runtime, owner=was.owner, replaces=[segment])
-    records.delete([marker])
+    segment.delete(records)
 
 
 def _stand_in(store: Store, name: str, id: str, remains: bytes) -> Version:
     """A record that keeps a ruined version's place, so that its parent doesn't pass for the newest."""
     history = store.versions.history(name, lenient=True)
-    others = {other: version for other, version in history.versions.items() if id not in history.ancestors(other)}
-    parents = [other for other in others if other.encode() in remains]
-    parents = parents or [head.id for head in history.heads if head.id in others]
+    named = [other for other in history.arrived if other != id and other.encode() in remains]
+    others = [head.id for head in history.heads if id not in history.ancestors(head.id)]
+    if id in history.missing_parents:  # Other ruined records that nothing follows may have led to this one.
+        others += history.arrived.keys() - history.versions.keys() - history.missing_parents
+    parents = [other for other in named or others if id not in history.ancestors(other)]
     removal = Version(name, tuple(sorted(parents)), Content(), datetime.now(UTC))
     if removal.id == id:
         return removal
-    return msgspec.structs.replace(removal, content=Content("images"), absent="lost", stands_for=id)
+    before = next((history.versions[one].content for one in parents if one in history.versions), Content())
+    content = Content(before.kind or "images", layout=before.layout)
+    return msgspec.structs.replace(removal, content=content, absent="lost", stands_for=id)
 
 
 def _mend_version(store: Store, known: Known, problem: Problem) -> bool:
@@ -108,6 +112,9 @@ def _mend(store: Store, known: Known, problem: Problem) -> bool:
     """Says whether something is lost."""
     if known.kind is kinds.VERSION_RECORD:
         return _mend_version(store, known, problem)
+    if known.path in GROUPS:
+        store.records.put(known.path, GROUP)
+        return False
     if known.kind in (kinds.MARKER, kinds.SEGMENT_FILE):
         cache = store.cache(cast(Kind, known.segment[0]))
         if known.segment[1] in cache.names():
@@ -134,6 +141,13 @@ def _restore_bits(store: Store, problems: list[Problem]) -> list[Problem]:
     return [problem for problem in records if _restore_bit(store.records, problem.path)]
 
 
+def _followed_first(store: Store, problems: list[Problem]) -> list[Problem]:
+    """Ruined versions that a sound one follows come first, since their place in the history is surest."""
+    histories = store.versions.histories(lenient=True)
+    followed = {version_path(history.name, id) for history in histories for id in history.missing_parents}
+    return sorted(problems, key=lambda problem: problem.path not in followed)
+
+
 def mend(store: Store) -> Mended:
     result = Mended()
     if store.records.binding.repairs():
@@ -150,7 +164,7 @@ def mend(store: Store) -> Mended:
                 break
             # Flipped bits go first, since a damaged record makes what it points at look lost.
             restored = _restore_bits(store, new)
-            for problem in [] if restored else new:
+            for problem in [] if restored else _followed_first(store, new):
                 known = kinds.recognise(problem.path)
                 if known and _mend(store, known, problem):
                     result.lost.append(problem)

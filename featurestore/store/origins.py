@@ -1,31 +1,44 @@
 """The folders that a dataset's pictures were seen in. They stand apart from versions: a move changes no dataset."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from featurestore.store.keys import Keys, from_hex, key_of
+from featurestore.images.files import read_image_bytes
+from featurestore.keys import Keys, from_hex, key_of
+from featurestore.plumbing.sealing import HASH, Checksum, seal
 from featurestore.store.records import Records
+from featurestore.store.rows import read_part
 from featurestore.store.scope import DatasetScope, Kept
-from featurestore.store.sealing import HASH, Checksum, seal
 
 _WITNESSES = 16
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """`prefix` stands before its ids. `keys` are a few of its pictures, which tie it to rows; format 1 has none."""
+    """`prefix` stands before its ids. `keys` are a few of its pictures, which tie it to rows; format 1 has none.
+
+    `files` are the table or shards there that give the images their ids, where those are no paths.
+    """
 
     location: str
     prefix: str = ""
     keys: list[Checksum] | None = None
+    files: list[str] = []
+    owner: str | None = None
 
 
-def note_origin(records: Records, dataset: str, location: str, prefix: str, keys: Keys) -> None:
+def _witnesses(keys: Keys) -> list[str]:
+    return [key.hex() for key in keys[np.argsort(keys.view("<u8")[::2])[:_WITNESSES]].tolist()]
+
+
+def note_origin(records: Records, dataset: str, origin: Origin, keys: Keys) -> None:
     folder = f"datasets/{dataset}/sources/"
-    path = f"{folder}{key_of(os.fsencode(location) + prefix.encode()).hex()}.json"
-    lowest = keys[np.argsort(keys.view("<u8")[::2])[:_WITNESSES]]
-    origin = Origin(location.encode(errors="replace").decode(), prefix, [key.hex() for key in lowest.tolist()])
+    path = f"{folder}{key_of(os.fsencode(origin.location + origin.prefix + ''.join(origin.files[:1]))).hex()}.json"
+    location = origin.location.encode(errors="replace").decode()
+    origin = Origin(location, origin.prefix, _witnesses(keys), origin.files, origin.owner)
     if not records.exists(path) or records.raw(path) != seal(path, origin):
         records.put_all({path: seal(path, origin)})
 
@@ -35,18 +48,38 @@ def origins(records: Records, dataset: str) -> list[Origin]:
     return [records.read(f"{folder}{name}.json", Origin) for name in records.names(folder, HASH)]
 
 
-def _is_from_before_a_removal(records: Records, path: str, scope: DatasetScope) -> bool:
+def _found_there(records: Records, location: str, scope: DatasetScope) -> list[str]:
+    """The keys of the first few rows whose files lie at this location, as far as this machine can see."""
+    newest = next((version for version in scope.versions if version.content.parts), None)
+    rows = read_part(records, newest, newest.content.parts[0])[:_WITNESSES].to_pylist() if newest else []
+    found = []
+    for row in rows if Path(location).is_absolute() and not location.startswith("//") else []:
+        with suppress(OSError, ValueError):
+            if ".." not in row["id"] and key_of(read_image_bytes(f"{location}/{row['id']}")) == row["key"]:
+                found.append(row["key"].hex())
+    return found
+
+
+def _is_surely_live(records: Records, path: str, scope: DatasetScope) -> bool:
+    """Format 1 doesn't say which rows came from where, so this goes by what is kept, and by when it was noted."""
     history, kept = scope.history, {version.id for version in scope.versions}
-    removals = [id for id, version in history.versions.items() if version.removed and kept.isdisjoint(version.parents)]
-    noted = records.objects.list(path.rpartition("/")[0] + "/")[path].modified
-    return any(noted <= history.arrived[id] for id in removals)
+    left = [id for id, version in history.versions.items() if id not in kept and not version.removed]
+    noted = records.objects.list(path.rpartition("/")[0] + "/")
+    # A source is noted just after its version.
+    earlier = [id for id in history.versions if history.arrived[id] <= noted[path].modified]
+    return not left or max(earlier, key=lambda id: history.arrived[id], default=None) in kept
 
 
 def trim(records: Records, path: str, scope: DatasetScope) -> Kept:
-    origin = records.read(path, Origin)
-    if origin.keys is None:
-        return {path: None} if scope.versions and not _is_from_before_a_removal(records, path, scope) else {}
-    kept = [key for key, wanted in zip(origin.keys, scope.keys.has(from_hex(origin.keys)), strict=True) if wanted]
+    origin, history = records.read(path, Origin), scope.history
+    if not scope.versions or origin.owner not in {None, *map(history.owner, scope.versions), *history.live_owners()}:
+        return {}
+    if origin.keys is not None:
+        kept = [key for key, wanted in zip(origin.keys, scope.keys.has(from_hex(origin.keys)), strict=True) if wanted]
+    elif _is_surely_live(records, path, scope):
+        kept = _witnesses(scope.keys.keys)
+    else:
+        kept = _found_there(records, origin.location, scope)
     if not kept:
         return {}
     return {path: None if kept == origin.keys else seal(path, msgspec.structs.replace(origin, keys=kept))}

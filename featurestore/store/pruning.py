@@ -9,12 +9,12 @@ from datetime import timedelta
 import numpy as np
 
 from featurestore.errors import listing
+from featurestore.keys import ROW_KINDS, KeyIndex, Kind
 from featurestore.notices import notice
+from featurestore.plumbing.objects import NotWritableError
 from featurestore.store import kinds
-from featurestore.store.backends import NotWritableError
 from featurestore.store.compaction import rewrite
 from featurestore.store.history import History, Version
-from featurestore.store.keys import ROW_KINDS, KeyIndex, Kind
 from featurestore.store.kinds import Inventory, Known
 from featurestore.store.leases import is_live
 from featurestore.store.rows import PartKeys
@@ -40,7 +40,12 @@ class _Plan:
         self.versions = [version for versions in self.kept.values() for version in versions]
         self.parts = PartKeys(store.records, self.versions)
         self.scope = StoreScope(frozenset(self.histories), frozenset(), KeyIndex(self.parts.of(self.versions)))
-        self.awaited = {} if quarantine else self._awaited()
+        self.awaited = self._awaited()
+        if quarantine:  # But a newest version is given up only by replacing or removing it.
+            newest = {
+                path for h in self.histories.values() for head in h.heads for path in (head.path, *head.blob_paths)
+            }
+            self.awaited = {aside: known for aside, known in self.awaited.items() if known.path in newest}
         self.damaged = self._damaged_datasets()
 
     def is_old(self, path: str) -> bool:
@@ -162,7 +167,8 @@ def prune(store: Store, grace: timedelta, *, quarantine: bool, dry_run: bool) ->
         if plan.damaged:
             notice(
                 f"No vector is pruned, since damage hides which ones {listing(sorted(plan.damaged))} needs. Run "
-                "`featurestore verify STORE --mend` and restore what it names, or give that up with --quarantine."
+                "`featurestore verify STORE --mend` and restore what it names. To give that up, replace or remove a "
+                "damaged newest version, and add --quarantine."
             )
         else:
             pruned.vectors = sum(_prune_vectors(plan, kind, dry_run=dry_run) for kind in ROW_KINDS)
@@ -172,6 +178,6 @@ def prune(store: Store, grace: timedelta, *, quarantine: bool, dry_run: bool) ->
         rows = f", and the removed or unpublished rows of {listing(emptied, 20)}" if emptied else ""
         notice(
             f"{'A prune would delete' if dry_run else 'Deleted'} {pruned.vectors:,} vectors{rows}. "
-            "Only an embed, an import or a sync from a copy brings them back."
+            "Only an embed, an import, or a sync from a copy with --history, brings them back."
         )
     return pruned

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, listing
+from featurestore.images.failures import Failure
+from featurestore.keys import KeyIndex
 from featurestore.notices import notice
 from featurestore.store.cache import LackingError
-from featurestore.store.history import Content, Failure, History, Version, failed_path
+from featurestore.store.history import Content, History, Version, failed_path
 from featurestore.store.inheritance import Draft, cells_of, differ, earlier_rows, inherit, replaced_rows
 from featurestore.store.joining import join_appends
-from featurestore.store.keys import KeyIndex
 from featurestore.store.records import QUARANTINE
 from featurestore.store.references import conflict_notice, undo_advice
 from featurestore.store.rows import (
@@ -107,15 +108,22 @@ def _previous(store: Store, history: History) -> _Previous:
     return _Previous(rows, failed, lost)
 
 
-def _arrived_since(store: Store, started: History, history: History, new: pa.Table) -> pa.Table | None:
-    """The rows that others have added since the write started, or None where their change conflicts with it."""
-    if started.versions.keys() == history.versions.keys():
+def _has_same_pictures(table: pa.Table, other: pa.Table) -> bool:
+    return len(table) == len(other) and bool(same_rows(table, other)[1].all())
+
+
+def _arrived_since(store: Store, started: History, history: History, draft: Draft) -> pa.Table | None:
+    """The rows that others have appended since the write started, or None where their change conflicts with it."""
+    later = [version for id, version in history.versions.items() if id not in started.versions]
+    if not later:
         return no_rows()
-    if any(version.removed for id, version in history.versions.items() if id not in started.versions):
+    if any(version.content.kind != draft.kind for version in later):
         return None
-    now = _previous(store, history).rows
-    arrived = now.filter(~same_rows(now, _previous(store, started).rows)[1])
-    places, same = same_rows(arrived, new)
+    was, now = _previous(store, started).rows, _previous(store, history).rows
+    if not all(version.adds_only for version in later):
+        return no_rows() if _has_same_pictures(now, was) or _has_same_pictures(now, draft.rows) else None
+    arrived = now.filter(~same_rows(now, was)[1])
+    places, same = same_rows(arrived, draft.rows)
     return None if ((places >= 0) & ~same).any() else arrived.filter(places < 0)
 
 
@@ -209,7 +217,7 @@ def publish(store: Store, draft: Draft, started: History, policy: Policy) -> Cha
         if lacking.any():
             raise LackingError(np.flatnonzero(lacking))
         history = followed(store, name, draft.kind, append=policy.append)
-        arrived = no_rows() if policy.append else _arrived_since(store, started, history, draft.rows)
+        arrived = no_rows() if policy.append else _arrived_since(store, started, history, draft)
         if arrived is None:
             history, arrived = started, no_rows()
         change = _publish(store, draft, history, arrived, policy)
@@ -225,7 +233,7 @@ def _publish(store: Store, draft: Draft, history: History, arrived: pa.Table, po
         _check_ids_are_free(name, draft.rows, old)
     edited = _before_edits(store, history, old, draft.rows) if policy.keep_labels else []
     earlier = earlier_rows(store.records, history, current) if current else ()
-    table, failed = inherit(draft, old, earlier, append=policy.append, edited=edited), list(draft.failed)
+    table, failed = inherit(draft, old, earlier, edited=edited), list(draft.failed)
     if policy.append:
         table, failed = _with_old_rows(previous, draft, table)
     if len(arrived):
@@ -244,11 +252,16 @@ def _publish(store: Store, draft: Draft, history: History, arrived: pa.Table, po
     if current and previous.lost:
         if whole := _made_whole(store, current, content):
             return Change(whole, added, changed, removed)
+        if not _lost_blobs(store, current):  # These rows have filled the gap, and follow a whole version.
+            return _publish(store, draft, history, arrived, policy)
         _supersede(store, current, content, previous, policy)
+    dropped = () if policy.append else draft.dropped
     adds_only = policy.append and not (changed or removed or previous.lost)
-    version = store.versions.put(new_version(name, content, history.heads, adds_only=adds_only, dropped=draft.dropped))
+    version = store.versions.put(new_version(name, content, history.heads, adds_only=adds_only, dropped=dropped))
     if current and previous.lost:
         store.versions.put(msgspec.structs.replace(current, absent="lost"))
+        if changed or removed:
+            notice(f"This changed {changed:,} and removed {removed:,} of the rows that {name} had left.")
     elif current and (changed or removed):
         _note_unlabelled(old, table, draft)
         notice(f"This changed {changed:,} and removed {removed:,} rows of {name}. {undo_advice(store, current)}")

@@ -9,11 +9,11 @@ from typing import TypeVar
 
 from featurestore import limits
 from featurestore.errors import UsageError
-from featurestore.store.backends import Objects
+from featurestore.plumbing.local_cache import Downloads
+from featurestore.plumbing.objects import Objects
+from featurestore.plumbing.sealing import MissingError, altered, checksum, seal, unseal
 from featurestore.store.binding import Binding
 from featurestore.store.leases import Leases
-from featurestore.store.local_cache import Downloads
-from featurestore.store.sealing import MissingError, altered, checksum, seal, unseal
 
 T = TypeVar("T")
 R = TypeVar("R")

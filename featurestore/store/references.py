@@ -36,6 +36,11 @@ def resolve(store: Store, reference: str, *, removal: bool = False) -> Version:
         raise FeaturestoreError(
             f"Dataset {reference} was removed. `featurestore versions STORE {name}` lists its history."
         )
+    if version.stands_for and version.absent == "withheld":
+        raise FeaturestoreError(
+            f"The rows of {version.reference} were not copied to this store. Unless they were removed with their "
+            "dataset, sync again with --history."
+        )
     if version.stands_for:
         raise FeaturestoreError(
             f"The record of {version.reference} is lost. Sync it from a copy, run the embed or import that made it "

@@ -15,10 +15,11 @@ import pyarrow.parquet as pq
 
 from featurestore import limits
 from featurestore.errors import DamagedError
-from featurestore.store.history import DERIVATION, Content, Failure, Version, failed_path, part_path
-from featurestore.store.keys import KEY_BYTES, Keys, as_keys, derived_key, join
+from featurestore.images.failures import Failure
+from featurestore.keys import KEY_BYTES, Keys, as_keys, derived_key, join
+from featurestore.plumbing.sealing import checksum
+from featurestore.store.history import DERIVATION, Content, Version, failed_path, part_path
 from featurestore.store.records import Records
-from featurestore.store.sealing import checksum
 from featurestore.vectors import Indices, Mask
 
 KEY_TYPE = pa.binary(KEY_BYTES)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from featurestore.keys import KeyIndex
 from featurestore.store.history import History, Version
-from featurestore.store.keys import KeyIndex
 
 Kept = dict[str, bytes | None]
 """Objects by path, blobs first. None stands for the object as it is, and bytes for a new one with less in it."""

@@ -11,11 +11,11 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-from featurestore.encoder import Width
+from featurestore.encoders.identity import Width
 from featurestore.errors import DamagedError
-from featurestore.store.keys import KEY_BYTES, KINDS, Keys, Kind
+from featurestore.keys import KEY_BYTES, KINDS, Keys, Kind
+from featurestore.plumbing.sealing import Checksum, checksum
 from featurestore.store.records import Records
-from featurestore.store.sealing import Checksum, checksum
 from featurestore.vectors import Vectors, usable
 
 SEGMENT_ROWS = 65_536

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import numpy as np
 
-from featurestore.store.keys import KEY_BYTES, KeyIndex, Keys, as_keys
+from featurestore.keys import KEY_BYTES, KeyIndex, Keys, as_keys
+from featurestore.plumbing.sealing import HASH, Checksum, checksum, seal
 from featurestore.store.records import NAME, Records
 from featurestore.store.scope import DatasetScope, Kept
-from featurestore.store.sealing import HASH, Checksum, checksum, seal
 from featurestore.vectors import Mask
 
 _SAME_SELECTION = 0.6

@@ -8,11 +8,11 @@ import msgspec
 
 from featurestore import limits
 from featurestore.errors import FeaturestoreError, UsageError, listing, suggestion
+from featurestore.keys import KEY_BYTES, Kind, as_keys
 from featurestore.notices import notice
-from featurestore.store.keys import KEY_BYTES, Kind, as_keys
+from featurestore.plumbing.sealing import seal
 from featurestore.store.records import NAME, UNIQUE_NAME, Records, check_name, unique_name
 from featurestore.store.scope import Kept, StoreScope
-from featurestore.store.sealing import seal
 
 DEFAULT_PROMPT = "a photo of a {}"
 _MOST_BY_DEFAULT = 25

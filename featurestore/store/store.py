@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-from featurestore.encoder import Encoder, Identity, Precision, Profile, Resize, described, differences
+from featurestore.encoders.identity import Encoder, Identity, Precision, Profile, Resize, described, differences
 from featurestore.errors import FeaturestoreError
-from featurestore.store.backends import DECLARATION, NotWritableError, open_objects
+from featurestore.keys import Kind
+from featurestore.plumbing.objects import DECLARATION, NotWritableError
+from featurestore.plumbing.sealing import MissingError
+from featurestore.store.backends import open_objects
 from featurestore.store.binding import Declaration
 from featurestore.store.cache import Cache
-from featurestore.store.keys import Kind
 from featurestore.store.records import Records
-from featurestore.store.sealing import MissingError
 from featurestore.store.segments import GROUP, GROUPS
 from featurestore.store.versions import Versions
 

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.errors import FeaturestoreError, listing
+from featurestore.keys import ROW_KINDS, KeyIndex, Keys, Kind, first_places, join
 from featurestore.notices import notice
 from featurestore.store import kinds, setups
 from featurestore.store.cache import SERVICE_OWNER
-from featurestore.store.datasets import Dataset
-from featurestore.store.history import History, Version
+from featurestore.store.datasets import load
+from featurestore.store.history import Content, History, Version
 from featurestore.store.joining import join_appends
-from featurestore.store.keys import ROW_KINDS, KeyIndex, Keys, Kind, first_places, join
 from featurestore.store.kinds import Inventory
-from featurestore.store.references import conflict_notice, existing_history, resolve, undo_advice
+from featurestore.store.references import conflict_notice, existing_history, undo_advice
 from featurestore.store.rows import PartKeys, read_part, read_rows, same_rows
 from featurestore.store.scope import DatasetScope, Kept, StoreScope
 from featurestore.store.segments import Marker
@@ -79,6 +79,13 @@ def _with_removed_rows(source: Store, older: list[Version], newest: list[Version
     return {version.id for version in older if not telling.isdisjoint(version.blob_paths)}
 
 
+def _withheld(version: Version, *, blanked: bool) -> Version:
+    """A `blanked` record keeps only its place in the history, and not even the names of its columns."""
+    if blanked:
+        version = msgspec.structs.replace(version, content=Content(version.content.kind), stands_for=version.id)
+    return msgspec.structs.replace(version, absent="withheld")
+
+
 class _Sync:
     def __init__(self, source: Store, target: Store, histories: list[History], on_copied: OnCopied) -> None:
         self.source, self.target, self.on_copied = source, target, on_copied
@@ -95,14 +102,15 @@ class _Sync:
 
     def _check_readable(self, head: Version) -> None:
         """Reading a damaged version raises the error that names the damage."""
-        resolve(self.source, head.reference)
         read_failures(self.source.records, head)
-        dataset = Dataset(self.source, head, read_rows(self.source.records, head))
-        dataset.take(np.flatnonzero(dataset.cache.lacks(dataset.keys))).vectors()
+        load(self.source, head.reference).check_has_vectors()
 
-    def plan(self, theirs: History, own: History, *, history: bool) -> _Shipment:
+    def plan(self, theirs: History, own: History, *, history: bool, restore: bool) -> _Shipment:
+        """To `restore`, data travels also where the target has removed it."""
         wanted = {version.id for version in _merged(theirs, own).live()}
-        live = [version for version in theirs.live() if version.id in wanted]
+        live = [version for version in theirs.live() if restore or version.id in wanted]
+        if theirs.exists and not live:
+            notice(f"{theirs.name} is removed in {self.target.address}. To get it back, add --history and `settle`.")
         newest = [head for head in theirs.heads if head in live]
         for head in newest:
             if not self._is_whole(head):
@@ -170,14 +178,17 @@ class _Sync:
             keys, pictured = (KeyIndex(self.parts.of(versions)) for versions in (shipment.sent, shipment.newest))
             trimmed_to = DatasetScope(theirs, shipment.sent, keys, pictured, scope)
             self.copy_objects(kinds.kept(self.source.records, self.available.of_dataset(own.name), trimmed_to))
+        sent_contents = {version.content for version in shipment.sent}
         # A fork can bring versions back to life whose data this store has pruned.
         revived = {v.id for v in _merged(theirs, own).live()} - {v.id for v in own.live()}
         for version in theirs.oldest_first():
             held = own.versions.get(version.id)
             if version.id in sent or (version.removed and not held):
                 record = msgspec.structs.replace(version, absent=None)
-            elif not held or version.id in revived:
-                record = msgspec.structs.replace(held or version, absent="withheld")
+            elif not held:
+                record = _withheld(version, blanked=version.content not in sent_contents)
+            elif version.id in revived:
+                record = msgspec.structs.replace(held, absent="withheld")
             else:
                 continue
             if not held or held.absent != record.absent:
@@ -201,11 +212,8 @@ def _announce(target: Store, before: History, after: History) -> None:
 
 
 def _chosen_histories(source: Store, own: dict[str, History], names: Sequence[str]) -> list[History]:
-    """A store that never had a removed dataset doesn't learn of it."""
+    """A removal travels too, so that a third store that still has the dataset can't bring it back."""
     histories = [existing_history(source, name) for name in dict.fromkeys(names)] or source.versions.histories()
-    if unknown := [history.name for history in histories if names and not history.exists and history.name not in own]:
-        notice(f"{listing(unknown)} was removed, so there is nothing to copy.")
-    histories = [history for history in histories if history.exists or history.name in own]
     spelt = {name.lower(): name for name in own}
     for history in histories:
         if spelt.get(history.name.lower(), history.name) != history.name:
@@ -214,7 +222,7 @@ def _chosen_histories(source: Store, own: dict[str, History], names: Sequence[st
 
 
 def sync(source: Store, target: Store, names: Sequence[str], *, history: bool, on_copied: OnCopied) -> Copied:
-    """Without `history`, an earlier version travels only if all its rows are still in the newest."""
+    """Without `history`, an earlier version of a named dataset travels only if all its rows are still in the newest."""
     profile = source.profile()
     assert profile
     for name in names:
@@ -224,7 +232,10 @@ def sync(source: Store, target: Store, names: Sequence[str], *, history: bool, o
         own = {history.name: history for history in target.versions.histories()}
         histories = _chosen_histories(source, own, names)
         job = _Sync(source, target, histories, on_copied)
-        shipments = [job.plan(one, own.get(one.name, History(one.name, {})), history=history) for one in histories]
+        shipments = [
+            job.plan(one, own.get(one.name, History(one.name, {})), history=history or not names, restore=history)
+            for one in histories
+        ]
         sent = [version for shipment in shipments for version in shipment.sent]
         owners = {owner for shipment in shipments if shipment.sent for owner in shipment.theirs.live_owners()}
         scope = StoreScope(

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from featurestore.store.keys import from_hex
+from featurestore.keys import from_hex
+from featurestore.plumbing.sealing import HASH, Checksum, checksum, decode, seal
 from featurestore.store.records import Records
 from featurestore.store.scope import DatasetScope, Kept
-from featurestore.store.sealing import HASH, Checksum, checksum, decode, seal
 
 
 class Pack(msgspec.Struct):

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from featurestore.errors import Damage, DamagedError, listing
+from featurestore.keys import KINDS, ROW_KINDS, KeyIndex, Keys, Kind, join
 from featurestore.store import kinds
 from featurestore.store.cache import Cache
 from featurestore.store.history import History, Version, version_path
-from featurestore.store.keys import KINDS, ROW_KINDS, KeyIndex, Keys, Kind, join
 from featurestore.store.kinds import Form, Inventory, Known
 from featurestore.store.records import Records
 from featurestore.store.rows import PartKeys, keys_of, read_parts
+from featurestore.store.segments import GROUP, GROUPS
 from featurestore.store.store import Store
 from featurestore.store.versions import read_failures
 
@@ -36,6 +37,11 @@ def _attempt(read: Callable[[], object]) -> list[Problem]:
     return []
 
 
+def _check_bytes(records: Records, path: str, expected: bytes) -> None:
+    if records.raw(path) != expected:
+        raise DamagedError(path, "is altered, so stock Zarr would misread the cache", Damage.ALTERED)
+
+
 def _check_segment(cache: Cache, name: str) -> tuple[list[Problem], Keys | None]:
     records = cache.records
     try:
@@ -44,11 +50,7 @@ def _check_segment(cache: Cache, name: str) -> tuple[list[Problem], Keys | None]
     except DamagedError as error:
         return [_problem(error)], None
 
-    def same(path: str, expected: bytes) -> None:
-        if records.raw(path) != expected:
-            raise DamagedError(path, "is altered, so stock Zarr would misread the segment", Damage.ALTERED)
-
-    reads: list[Callable[[], object]] = [partial(same, *item) for item in segment.metadata().items()]
+    reads: list[Callable[[], object]] = [partial(_check_bytes, records, *item) for item in segment.metadata().items()]
     reads += [partial(segment.read_chunk, records, at) for at in range(len(segment.marker.chunks))]
     return [problem for found in records.each(_attempt, reads) for problem in found], keys
 
@@ -125,6 +127,8 @@ def find_damage(store: Store) -> list[Problem]:
         found, keys = _check_cache(store.cache(kind))
         problems += found
         cached[kind] = KeyIndex(keys)
+    if records.objects.list("markers/"):  # The groups are written before the first segment.
+        problems += [problem for path in GROUPS for problem in _attempt(partial(_check_bytes, records, path, GROUP))]
     checked = [
         known
         for known in Inventory(records).known.values()

@@ -6,11 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import msgspec
+
 from featurestore.errors import DamagedError
-from featurestore.store.backends import Entry
-from featurestore.store.history import VERSION, Content, Failure, History, Version, failed_path, version_path
+from featurestore.images.failures import Failure
+from featurestore.plumbing.objects import Entry
+from featurestore.plumbing.sealing import MissingError, decode
+from featurestore.store.history import VERSION, Content, History, Version, failed_path, version_path
 from featurestore.store.records import NAME, Records, check_name
-from featurestore.store.sealing import MissingError, decode
 
 _PATH = re.compile(rf"versions/({NAME})/({VERSION})\.json")
 
@@ -100,11 +103,11 @@ class Versions:
         self._known.pop(version.path, None)
         return version
 
-    def commit(self, name: str, content: Content, parents: list[Version]) -> Version:
+    def commit(self, name: str, content: Content, parents: list[Version], *, restores: str | None = None) -> Version:
         """No change makes no version."""
         if parents and all(parent.content == content for parent in parents):
             return parents[0]
-        return self.put(new_version(name, content, parents))
+        return self.put(msgspec.structs.replace(new_version(name, content, parents), restores=restores))
 
 
 def read_failures(records: Records, version: Version) -> list[Failure]:

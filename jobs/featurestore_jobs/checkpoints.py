@@ -18,7 +18,7 @@ import open_clip
 import torch
 from open_clip.model import CLIPTextCfg, CLIPVisionCfg
 
-from featurestore.encoder import Identity, Precision, Preprocessing, Resize
+from featurestore.encoders.identity import Identity, Precision, Preprocessing, Resize
 from featurestore.errors import FeaturestoreError, suggestion
 from featurestore.notices import notice
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from featurestore.encoder import Pixels, Precision, Resize
+from featurestore.encoders.identity import Pixels, Precision, Resize
 from featurestore.notices import notice
 from featurestore.vectors import Mask, Vectors, usable
 from featurestore_jobs import checkpoints

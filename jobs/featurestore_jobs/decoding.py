@@ -18,8 +18,8 @@ from typing import NamedTuple
 import loky
 import numpy as np
 
-from featurestore.encoder import Pixels, Preprocessing
-from featurestore.files import images
+from featurestore.encoders.identity import Pixels, Preprocessing
+from featurestore.images import decoding
 
 TASK_IMAGES = 16
 _TASK_BYTES = 8 << 20
@@ -53,11 +53,11 @@ def _decode_task(
     outcomes: list[tuple[bytes | None, str]] = []
     for at, data in enumerate(files):
         try:
-            pixels[at], image = images.prepare(data, recipe.preprocessing, recipe.precision)
-        except images.UnreadableError as error:
+            pixels[at], image = decoding.prepare(data, recipe.preprocessing, recipe.precision)
+        except decoding.UnreadableError as error:
             outcomes.append((None, str(error)))
             continue
-        outcomes.append((images.thumbnail(image) if recipe.thumbnails else None, ""))
+        outcomes.append((decoding.thumbnail(image) if recipe.thumbnails else None, ""))
         del image
     return outcomes
 

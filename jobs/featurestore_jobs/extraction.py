@@ -12,13 +12,15 @@ from itertools import chain, islice
 import loky
 import numpy as np
 
-from featurestore.encoder import Encoder, Pixels, Profile
-from featurestore.encoding import checked, get_encoder, profile_of
-from featurestore.files.seen import Row
-from featurestore.files.shards import Picture, read_pictures
-from featurestore.files.sources import Patterns, SourceFile
-from featurestore.store.history import Failure
-from featurestore.store.keys import as_keys, key_of
+from featurestore.encoders.backends import checked
+from featurestore.encoders.identity import Encoder, Pixels, Profile
+from featurestore.images.failures import Failure
+from featurestore.images.files import SourceFile
+from featurestore.images.seen import Row
+from featurestore.images.shards import Picture, read_pictures
+from featurestore.images.sources import Patterns
+from featurestore.keys import as_keys, key_of
+from featurestore.store.encoder_choice import get_encoder, profile_of
 from featurestore.store.store import Store
 from featurestore.store.thumbnails import add_thumbnails, thumbnail_keys
 from featurestore.vectors import Vectors

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from featurestore.encoder import Encoder
+from featurestore.encoders.identity import Encoder
 from featurestore.errors import FeaturestoreError
-from featurestore.files.sources import SourceFile
+from featurestore.images.files import SourceFile
 from featurestore.notices import notice
-from featurestore.store.backends import HDF5_SUFFIXES
+from featurestore.plumbing.objects import HDF5_SUFFIXES
 from featurestore.store.records import unique_name
 from featurestore.store.store import Store
 from featurestore_jobs import extraction
@@ -113,7 +113,7 @@ def _free_shares(ray: Any, nodes: list[dict[str, float]], *, gpus: bool) -> list
     return free or [(min(1, cores), gpu) for cores, gpu in _shares(nodes, gpus=gpus)]
 
 
-def extract(
+def extract_on_ray(
     store: Store, files: Sequence[SourceFile], job: Job, *, address: str, on_progress: Callable[[int], object]
 ) -> Extracted:
     """A worker that dies is started again, and its task then finds in the cache what it had finished."""

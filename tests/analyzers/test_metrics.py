@@ -6,7 +6,7 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from fakes import random_vectors
-from featurestore.analyzers.baselines import softmax_scores, text_classifier
+from featurestore.analyzers.baselines import from_log_odds, softmax_scores, text_classifier
 from featurestore.analyzers.bootstrap import paired_differences
 from featurestore.analyzers.metrics import Ranking, metrics
 from featurestore.vectors import top, widen
@@ -67,7 +67,9 @@ def test_baselines_equal_their_formulas():
         "odin": softmax(logits / 1000, axis=1).max(axis=1),
         "doctor": np.square(softmax(logits, axis=1)).sum(axis=1),
     }
-    for kind, scored in text_classifier(images, texts, scale=20).items():
+    prediction, odds = text_classifier(images, texts, scale=20)
+    for kind, own in odds.items():
+        scored = from_log_odds(prediction, own)
         np.testing.assert_array_equal(scored.prediction, logits.argmax(axis=1))
         np.testing.assert_allclose(scored.confidence, expected[kind], rtol=1e-5)
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from fakes import write
 from featurestore.errors import FeaturestoreError
-from featurestore.files.concepts import read_concepts, read_label_map, write_concepts
-from featurestore.files.text import read_lines
+from featurestore.plumbing.text import read_lines
+from featurestore.tables.concepts import read_concepts, read_label_map, write_concepts
 
 EXPECTED = {"no": ["007", "a fin"], "été": []}
 

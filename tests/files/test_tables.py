@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from fakes import write
 from featurestore import limits
 from featurestore.errors import FeaturestoreError
-from featurestore.files.ids import locate
-from featurestore.files.outputs import write_table
-from featurestore.files.predictions import read_predictions, read_relevance
-from featurestore.files.tables import read_table
+from featurestore.tables.ids import locate
+from featurestore.tables.outputs import write_table
+from featurestore.tables.predictions import read_predictions, read_relevance
+from featurestore.tables.reader import read_table
 
 CLEAN = "id,confidence,label\n007,0.5,NA\né.jpg,0.25,None\n"
 COLUMNS = {"id": ["007", "é.jpg"], "confidence": [0.5, 0.25], "label": ["NA", "None"]}
@@ -26,7 +26,7 @@ COLUMNS = {"id": ["007", "é.jpg"], "confidence": [0.5, 0.25], "label": ["NA", "
 def columns(path):
     read = read_predictions(path)
     ids = read.table.texts("id").to_pylist()
-    return {"id": ids, "confidence": read.confidence.tolist(), "label": read.label.to_pylist()}
+    return {"id": ids, "confidence": read.confidence.tolist(), "label": read.columns["label"]().to_pylist()}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_other_formats_equal_the_clean_file():
         (CLEAN + "b,NaN,cat\n", "row 4: confidence is 'NaN'"),
         (CLEAN + 'b,"1,234",cat\n', "row 4.*decimals or thousands"),
         (CLEAN.replace("id", "name", 1), "no column headed id"),
-        (CLEAN.replace("confidence", "score"), "no column confidence or entropy"),
+        (CLEAN.replace("confidence", "score"), "no column confidence, entropy or performance"),
         (CLEAN.replace("label", "Confidence"), "two columns"),
         ("id,confidence,correct\na,1,perhaps\n", "row 2: correct is 'perhaps'"),
         ("id,confidence\n", "no rows"),
@@ -100,7 +100,7 @@ def test_logits_and_probabilities_give_the_same_predictions():
     for values in ({"probabilities": probabilities}, {"logits": np.log(probabilities) + 3}):
         np.savez("model.npz", **names, **values)
         read = read_predictions("model.npz")
-        assert (read.prediction.to_pylist(), read.label.to_pylist()) == (["cat", "eel"], ["cat", "dog"])
+        assert (read.prediction.to_pylist(), read.columns["label"]().to_pylist()) == (["cat", "eel"], ["cat", "dog"])
         np.testing.assert_allclose(read.confidence, [0.7, 0.6])
     np.savez("model.npz", **names, probabilities=probabilities * 3)
     with pytest.raises(FeaturestoreError, match="don't sum to 1"):
@@ -169,7 +169,7 @@ def test_any_file_gives_finite_confidences_or_a_message(suffix, pieces):
 
 def test_the_source_folders_name_tells_its_images_from_their_namesakes(caplog):
     table = read_table({"id": ["/data/train/cat/1.jpg", "/data/val/cat/1.jpg", "/data/train/cat/2.jpg"]})
-    assert locate(table, IDS, sources=["/home/val"]).tolist() == [-1, 0, -1]
+    assert locate(table, IDS, sources=lambda: ["/home/val"]).tolist() == [-1, 0, -1]
     assert not caplog.text
-    assert locate(read_table({"id": ["photos/cat/1.jpg"]}), IDS, sources=["/home/val"]).tolist() == [0]
+    assert locate(read_table({"id": ["photos/cat/1.jpg"]}), IDS, sources=lambda: ["/home/val"]).tolist() == [0]
     assert "Taking 'photos/cat/1.jpg'" in caplog.text

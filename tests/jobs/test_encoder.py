@@ -15,9 +15,9 @@ from safetensors.torch import load_file
 
 import featurestore as fs
 from fakes import write
-from featurestore.encoder import Preprocessing
+from featurestore.encoders.identity import Preprocessing
 from featurestore.errors import FeaturestoreError
-from featurestore.files import images, samples
+from featurestore.images import decoding, samples
 from featurestore_jobs import checkpoints, towers
 from featurestore_jobs.clip_encoder import ClipEncoder
 
@@ -41,7 +41,7 @@ def pictures(tmp_path_factory):
 
 
 def encode(encoder, pictures):
-    return encoder.encode_images(np.stack([images.fit(one, encoder.identity.preprocessing) for one in pictures]))
+    return encoder.encode_images(np.stack([decoding.fit(one, encoder.identity.preprocessing) for one in pictures]))
 
 
 def cosines(ours, theirs):
@@ -112,7 +112,7 @@ def test_a_large_jpeg_is_decoded_at_a_fraction_unless_it_is_smooth(tmp_path):
         grainy = np.asarray(picture) + rng.integers(-6, 7, (3000, 4000, 1), np.int16)
         Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(file := tmp_path / "large.jpg", quality=90)
         for precision, found in decoded.items():
-            found.append(images.prepare(file.read_bytes(), encoder.identity.preprocessing, precision)[1])
+            found.append(decoding.prepare(file.read_bytes(), encoder.identity.preprocessing, precision)[1])
     assert [picture.width for picture in decoded["fast"]] == [2000] * 5 + [4000]
     assert_fast_tolerance(cosines(encode(encoder, decoded["fast"]), encode(encoder, decoded["exact"])))
 
@@ -123,7 +123,7 @@ def test_resizing_equals_open_clips(resize, mode, size):
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
     stock = open_clip.image_transform(224, is_train=False, resize_mode=mode, mean=(0, 0, 0), std=(1, 1, 1))
     expected = (255 * stock(picture)).round().permute(1, 2, 0).numpy()
-    np.testing.assert_array_equal(images.fit(picture, Preprocessing((224, 224), resize, "bicubic", (), ())), expected)
+    np.testing.assert_array_equal(decoding.fit(picture, Preprocessing((224, 224), resize, "bicubic", (), ())), expected)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 import featurestore as fs
-from featurestore.files import samples
+from featurestore.images import samples
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 

@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -11,30 +12,31 @@ from servers import wait_until
 
 SCORING = ["store.zarr", "photos", "--concepts", "concepts.json"]
 COMMANDS = [
-    (["embed", "store.zarr", "photos", "--name", "other"], {"rows", "encoded", "cached", "failed", "version"}),
-    (["embed-text", "store.zarr", "photos", "--concepts", "concepts.json"], {"encoded", "cached"}),
-    (["export", "store.zarr", "photos", "out.npz"], {"rows"}),
-    (["score", *SCORING, "--review", "5%", "--out", "out.csv"], {"methods"}),
-    (["why", *SCORING, "red/0.png"], {"concepts", "classes"}),
-    (["calibrate", *SCORING, "--risk", "0.5"], {"threshold", "coverage"}),
-    (["cluster", "store.zarr", "photos", "-k", "3"], {"clusters"}),
-    (["explain", *SCORING], {"methods"}),
-    (["search", "store.zarr", "photos", "--id", "red/0.png"], {"hits"}),
-    (["compare", "store.zarr", "photos", "concepts.json", "concepts.json"], {"metrics", "flips"}),
-    (["concepts", "select", *SCORING, "--out", "chosen.yaml"], {"concepts"}),
-    (["info", "store.zarr"], {"datasets"}),
-    (["versions", "store.zarr", "photos"], {"versions"}),
-    (["verify", "store.zarr"], {"ok"}),
-    (["compact", "store.zarr"], {"merged_segments"}),
-    (["sync", "store.zarr", "copy.h5"], {"vectors"}),
+    (["embed", "store.zarr", "photos", "--name", "other"], {"rows": 18, "encoded": 0, "cached": 18}, "has 18 rows"),
+    (["embed-text", "store.zarr", "--concepts", "concepts.json"], {"encoded": 0, "cached": 30}, "30 were cached"),
+    (["export", "store.zarr", "photos", "out.npz"], {"rows": 18}, "Wrote 18 rows to out.npz"),
+    (["score", *SCORING, "--review", "5%", "--out", "out.csv"], {"method": "orca-r"}, "1 images go to review"),
+    (["why", *SCORING, "red/5.png"], {"prediction": "green", "label": "red"}, "red/5.png: green"),
+    (["calibrate", *SCORING, "--risk", "0.5"], {"coverage": 1}, "accepts 100.0% of these 18"),
+    (["cluster", "store.zarr", "photos", "-k", "3"], {"rows": 18}, "a photo of a blue"),
+    (["explain", *SCORING], {"performance": 15 / 18}, "Nothing found"),
+    (["search", "store.zarr", "photos", "--id", "red/0.png", "-k", "1"], {"query": "red/0.png"}, "1.0000"),
+    (["compare", "store.zarr", "photos", "concepts.json", "concepts.json"], {"flips": []}, "0 of 18 images flipped"),
+    (["concepts", "select", *SCORING, "--out", "chosen.yaml"], {"chosen_by": 18}, "9 concepts for 3 classes"),
+    (["info", "store.zarr"], {"width": 24}, "18 images"),
+    (["versions", "store.zarr", "photos"], {"name": "photos"}, "newest"),
+    (["verify", "store.zarr"], {"ok": True}, "The store is whole"),
+    (["compact", "store.zarr"], {"pruned_vectors": 0}, "pruned 0 vectors"),
+    (["sync", "store.zarr", "copy.h5"], {"vectors": 18}, "Copied 0 image vectors"),
 ]
 
 
-@pytest.mark.parametrize(("arguments", "keys"), COMMANDS, ids=[command[0][0] for command in COMMANDS])
-def test_commands_print_text_or_one_json_object(store, cli, arguments, keys):
-    assert keys <= set(cli(*arguments, "--json").json)
+@pytest.mark.parametrize(("arguments", "values", "text"), COMMANDS, ids=[command[0][0] for command in COMMANDS])
+def test_commands_print_text_or_one_json_object(store, cli, arguments, values, text):
+    printed = cli(*arguments, "--json").json
+    assert ({name: printed[name] for name in values}, type(printed["notices"])) == (values, list)
     done = cli(*arguments)
-    assert (done.status, bool(done.out.strip())) == (0, True)
+    assert (done.status, text in done.out) == (0, True), done.out
 
 
 def test_json_has_fractions_and_tables_have_percent(store, cli):
@@ -64,6 +66,8 @@ def test_mistakes_get_a_message_and_a_status(store, cli, arguments, status, mess
     done = cli(*arguments)
     assert (done.status, done.out) == (status, "")
     assert message in done.err
+    done = cli(*arguments, "--json")
+    assert (done.status, message in json.loads(done.out)["error"]) == (status, True)
 
 
 def test_verify_fails_on_damage(store, cli, tmp_path):

@@ -36,18 +36,18 @@ def demo(tmp_path_factory):
 
 
 @pytest.fixture
-def follow(demo, tmp_path, request):
+def follow(demo, request):
     """Runs a page's examples, and gives the names that its Python defines."""
 
     def follow(page):
-        shutil.copytree(demo[0], tmp_path, dirs_exist_ok=True)
+        shutil.copytree(demo[0], Path.cwd(), dirs_exist_ok=True)
         names, port = {}, str(free_port())
         if any("s3://team" in code for _, code in blocks(page)):
             request.getfixturevalue("minio")
-            boto3.client("s3").create_bucket(Bucket="team")
+            boto3.client("s3").create_bucket(Bucket=f"team-{port}")
         with ExitStack() as stack:
             for language, code in blocks(page):
-                code = code.replace("8000", port)
+                code = code.replace("8000", port).replace("s3://team", f"s3://team-{port}")
                 if language == "python":
                     exec(code, names)
                 elif code.startswith("featurestore serve"):
@@ -115,3 +115,19 @@ def test_the_limits_page_has_every_limit():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.slow
+def test_the_first_releases_examples_still_run(follow, tmp_path_factory, monkeypatch):
+    pages = [
+        "README.md",
+        *subprocess.check_output(["git", "ls-tree", "--name-only", "8a67b40", "docs/"], cwd=ROOT, text=True).split(),
+    ]
+    ran = 0
+    for name in (name for name in pages if name.endswith(".md")):
+        page = tmp_path_factory.mktemp("page") / "page.md"
+        page.write_bytes(subprocess.check_output(["git", "show", f"8a67b40:{name}"], cwd=ROOT))
+        monkeypatch.chdir(page.parent)
+        follow(page)
+        ran += len(blocks(page))
+    assert ran > 20

@@ -13,7 +13,7 @@ import pytest
 import featurestore as fs
 from fakes import picture
 from featurestore.errors import FeaturestoreError
-from featurestore.store.backends import bucket as buckets
+from featurestore.plumbing import bucket as buckets
 from stores import import_rows
 
 

@@ -8,10 +8,11 @@ import pytest
 import featurestore as fs
 from fakes import CONCEPTS, ColourEncoder, picture, vector_of, write
 from featurestore.errors import DamagedError, FeaturestoreError, UsageError
+from featurestore.keys import as_keys
+from featurestore.plumbing.sealing import checksum
 from featurestore.store.backends import open_objects
-from featurestore.store.keys import as_keys
-from featurestore.store.origins import note_origin
-from featurestore.store.sealing import checksum
+from featurestore.store.origins import Origin, note_origin
+from featurestore.view import neighbours
 
 
 def change(store, path, data):
@@ -111,7 +112,9 @@ def test_a_version_cannot_point_outside_the_store(form):
         fs.read(form.address, "photos")
 
 
-def test_an_index_that_holds_a_pickle_is_never_loaded(form, tmp_path):
+def test_an_index_that_holds_a_pickle_is_never_loaded(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(neighbours, "EXACT_UP_TO", 0)
+
     class Payload:
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
@@ -133,7 +136,7 @@ def test_a_picture_is_shown_only_if_its_hash_is_the_rows(form, photos, tmp_path)
         write(tmp_path / "private" / file.relative_to(photos), picture("red", 9999))
         file.unlink()
     with form.store.writing():
-        note_origin(form.store.records, "photos", str(tmp_path / "private"), "", as_keys([]))
+        note_origin(form.store.records, "photos", Origin(str(tmp_path / "private")), as_keys([]))
     fs.cluster(form.address, "photos", k=2, report="page.html")
     assert "data:image/jpeg" not in (tmp_path / "page.html").read_text()
 

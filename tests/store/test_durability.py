@@ -17,8 +17,8 @@ import writer
 import featurestore as fs
 from fakes import ColourEncoder, picture, random_vectors, vector_of, write
 from featurestore.errors import FeaturestoreError
+from featurestore.keys import as_keys, key_of
 from featurestore.store.backends.folder import Folder
-from featurestore.store.keys import as_keys, key_of
 from featurestore.store.segments import Segment
 from servers import wait_until
 

@@ -12,10 +12,11 @@ import pytest
 import featurestore as fs
 from fakes import CONCEPTS, ColourEncoder, picture, write
 from featurestore.errors import FeaturestoreError
-from featurestore.files import atomic
-from featurestore.store.backends import NotWritableError, hdf5
-from featurestore.store.backends.bucket import Bucket
-from featurestore.store.local_cache import Downloads
+from featurestore.plumbing import atomic
+from featurestore.plumbing.bucket import Bucket
+from featurestore.plumbing.local_cache import Downloads
+from featurestore.plumbing.objects import NotWritableError
+from featurestore.store.backends import hdf5
 
 
 def test_a_link_in_a_folder_store_is_refused(store, tmp_path):

@@ -11,15 +11,15 @@ import pytest
 
 import featurestore as fs
 from fakes import CONCEPTS, random_vectors, write
-from featurestore.api import search
 from featurestore.errors import FeaturestoreError
+from featurestore.keys import as_keys, derived_key, key_of
 from featurestore.store import kinds, leases
 from featurestore.store.datasets import load
 from featurestore.store.inheritance import Draft
-from featurestore.store.keys import as_keys, derived_key, key_of
 from featurestore.store.measures import add_measures, read_measures
 from featurestore.store.publishing import Policy, publish
 from featurestore.store.rows import key_column
+from featurestore.view import neighbours
 from stores import cells, everything, folder, paths, spoil
 
 CHECKED = [kind for kind in kinds.RECORD_KINDS if kind.form in (kinds.Form.SEALED, kinds.Form.BLOB)]
@@ -27,7 +27,7 @@ CHECKED = [kind for kind in kinds.RECORD_KINDS if kind.form in (kinds.Form.SEALE
 
 @pytest.fixture
 def full(store, photos, monkeypatch):
-    monkeypatch.setattr(search, "EXACT_UP_TO", 0)
+    monkeypatch.setattr(neighbours, "EXACT_UP_TO", 0)
     write(photos / "broken.png", b"")
     fs.embed(store, photos, name="photos", thumbnails=True)
     fs.select_concepts(store, "photos", concepts=CONCEPTS, k=1)

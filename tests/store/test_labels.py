@@ -126,3 +126,38 @@ def test_a_table_of_another_folder_is_refused(empty, own, other):
 def test_a_table_of_another_split_is_refused_for_imported_vectors():
     with pytest.raises(FeaturestoreError, match="another folder"):
         import_rows("store", range(2), name="val", labels={"id": ["train/0"], "label": ["wrong"]})
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_a_label_outlasts_the_first_of_two_copies(labelled, append):
+    fs.embed(labelled, folder("set", {f"{n}.png": n for n in range(4)} | {"z.png": 0}), name="set", append=append)
+    fs.embed(labelled, folder("set", {"z.png": 0, "1.png": 1, "2.png": 2}), name="set")
+    assert cells(labelled)["z.png"] == "a"
+
+
+def test_an_unlabelled_copy_does_not_dispute_a_label(empty):
+    fs.embed(empty, folder("set", {"a.png": 1, "b.png": 1}), name="set", labels={"id": ["b"], "label": ["x"]})
+    fs.embed(empty, folder("set", {"c.png": 1}), name="set")
+    assert cells(empty) == {"c.png": "x"}
+
+
+def test_labels_that_were_undone_stay_undone(labelled):
+    without = fs.embed(labelled, folder("set", range(3)), name="set").version
+    fs.embed(labelled, folder("set", range(4)), name="set", labels={"id": ["3.png"], "label": ["wrong"]})
+    fs.settle(labelled, f"set@{without}")
+    fs.embed(labelled, "set", name="set")
+    assert cells(labelled)["3.png"] == "d"
+
+
+def test_a_blanked_folder_label_stays_blank_through_a_rename(empty):
+    fs.embed(empty, folder("set", {"cat/1.png": 1, "dog/2.png": 2}), name="set")
+    fs.annotate(empty, "set", {"id": ["cat/1.png"], "label": [""]})
+    fs.embed(empty, folder("set", {"cat/9.png": 1, "dog/2.png": 2, "cat/3.png": 3}), name="set")
+    assert cells(empty) == {"cat/3.png": "cat", "cat/9.png": None, "dog/2.png": "dog"}
+
+
+def test_an_append_without_labels_drops_no_others(labelled):
+    fs.embed(labelled, folder("set", range(3)), name="set")
+    fs.embed(labelled, folder("more", [9]), name="set", append=True, no_labels=True)
+    fs.embed(labelled, folder("set", range(4)), name="set")
+    assert cells(labelled)["3.png"] == "d"

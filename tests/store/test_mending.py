@@ -3,12 +3,14 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import featurestore as fs
 from fakes import CONCEPTS, random_vectors
 from featurestore.errors import FeaturestoreError
-from stores import import_rows, paths, spoil
+from stores import folder, import_rows, paths, spoil
 
 
 @pytest.fixture(params=["store.zarr", "store.h5"])
@@ -85,7 +87,7 @@ def test_a_damaged_middle_version_leaves_the_rest_as_it_was(local, how):
     first, middle, last = (import_rows(local, rows, force=True).version for rows in (range(9), range(9, 40), range(20)))
     spoil(local, f"versions/set/{middle}.json", how)
     mended = fs.verify(local, mend=True)
-    assert (mended.ok, middle in str(mended)) == (how == "bit", True)
+    assert (mended.ok, middle in str(mended.to_dict())) == (how == "bit", True)
     fs.compact(local, prune=True, grace="0")
     assert stored_vectors(local) == 40
     assert [(dataset.version, dataset.conflict) for dataset in fs.info(local).datasets] == [(last, False)]
@@ -134,3 +136,57 @@ def test_problems_have_a_kind(store):
     Path("store.zarr", paths("store.zarr", "cache/images/")[1]).unlink()
     spoil("store.zarr", *paths("store.zarr", "datasets/photos/sources/"))
     assert {problem["kind"] for problem in fs.verify(store).to_dict()["problems"]} >= {"missing", "altered"}
+
+
+def test_an_import_that_fills_a_gap_follows_the_version_that_it_made_whole(local):
+    import_rows(local, range(200))
+    [part] = [
+        p
+        for p in paths(local, "datasets/")
+        if pq.read_metadata(pa.BufferReader(fs.Store(local).objects.read(p))).num_rows == 64
+    ]
+    appended = import_rows(local, range(200, 250), append=True).version
+    spoil(local, part)
+    fs.verify(local, mend=True)
+    assert f"set@{appended}" in " ".join(import_rows(local, range(200)).notices)
+    assert_holds(local, 250, f"set@{appended}")
+
+
+@pytest.mark.parametrize("how", ["bytes", "all"])
+def test_two_ruined_versions_in_a_row(how):
+    versions = [import_rows("store", range(rows)).version for rows in (5, 6, 7, 8)]
+    for version in versions[1:3]:
+        spoil("store", f"versions/set/{version}.json", how)
+    assert len(fs.verify("store", mend=True).lost) == 2
+    assert_holds("store", 8)
+
+
+def test_a_ruined_version_is_made_again_with_its_layout(empty):
+    files = {"batch0/1.png": 1, "batch1/2.png": 2}
+    fs.embed(empty, folder("set", files), name="set", labels={"id": list(files), "label": ["a", "b"]})
+    newest = fs.embed(empty, folder("set", files | {"batch0/3.png": 3}), name="set").version
+    spoil("store.zarr", f"versions/set/{newest}.json", "all")
+    fs.verify(empty, mend=True)
+    assert fs.embed(empty, "set", name="set").version == newest
+
+
+def test_damaged_zarr_metadata_is_mended(local):
+    import_rows(local, range(9))
+    spoil(local, "cache/zarr.json")
+    if local.endswith(".h5"):
+        Path(local).write_bytes(Path(local).read_bytes().replace(b"chunk_grid", b"chunk_grie"))
+    assert "cache/zarr.json" in [problem.path for problem in fs.verify(local).problems]
+    import_rows(local, range(10))
+    assert fs.verify(local, mend=True).ok
+    assert_holds(local, 10)
+
+
+def test_a_pruned_dataset_comes_back_from_a_copy(local):
+    version = import_rows(local, range(9)).version
+    fs.sync(local, "backup")
+    fs.remove(local, "set")
+    fs.compact(local, prune=True, grace="0")
+    assert "--history" in " ".join(fs.sync("backup", local).notices)
+    fs.sync("backup", local, history=True)
+    fs.settle(local, f"set@{version}")
+    assert_holds(local, 9)

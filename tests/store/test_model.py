@@ -26,9 +26,9 @@ from hypothesis.stateful import (
 import featurestore as fs
 from fakes import CONCEPTS, picture, vector_of, write
 from featurestore.errors import FeaturestoreError
+from featurestore.keys import key_of
 from featurestore.store import kinds, setups
 from featurestore.store.backends.folder import Folder
-from featurestore.store.keys import key_of
 from featurestore.store.thumbnails import thumbnail_keys
 from stores import everything, folder, opened, paths, spoil
 
@@ -61,6 +61,8 @@ class StoreAndDicts(RuleBasedStateMachine):
         super().__init__()
         self.root, self.numbers = Path(tempfile.mkdtemp()), itertools.count()
         self.datasets, self.sources, self.seeds, self.folders = {}, {}, set(), set()
+        self.labels = {}
+        """For each version, the label that each picture last had on the way to it."""
         self.setup = None
         self.copy, self.named = self.fresh_address(), set()
         """A teammate's store, and all the pictures and folders that were ever meant to reach it."""
@@ -92,18 +94,19 @@ class StoreAndDicts(RuleBasedStateMachine):
         return seed
 
     def last_label(self, name, seed):
-        rows = (row for _, rows in reversed(self.datasets.get(name, [])) for row in rows.values())
-        return next((label for shown, label in rows if shown == seed), None)
+        return self.labels[name, self.datasets[name][-1][0]].get(seed) if name in self.datasets else None
 
     def source(self, name, files):
         place = self.sources.setdefault(name, f"{self.root}/source-{next(self.numbers)}-end")
         self.folders.add(place)
         return folder(place, files)
 
-    def record(self, name, result, rows):
+    def record(self, name, result, rows, *, restored=None):
         """Promise 12: a change that takes something away names the version that undoes it."""
         if any(rows.get(id) != row for id, row in self.newest(name).items()):
             assert f"{name}@{self.datasets[name][-1][0]}" in " ".join(result.notices)
+        before = restored or (self.datasets[name][-1][0] if name in self.datasets else None)
+        self.labels.setdefault((name, result.version), self.labels.get((name, before), {}) | dict(rows.values()))
         self.datasets.setdefault(name, []).append((result.version, rows))
 
     def embed(self, name, files, *, given=None, kept=None, append=False, **options):
@@ -165,7 +168,7 @@ class StoreAndDicts(RuleBasedStateMachine):
     def go_back(self, data):
         name = data.draw(st.sampled_from(sorted(self.datasets)))
         version, rows = data.draw(st.sampled_from(self.datasets[name]))
-        self.record(name, fs.settle(self.store, f"{name}@{version}"), rows)
+        self.record(name, fs.settle(self.store, f"{name}@{version}"), rows, restored=version)
 
     @precondition(has_data)
     @rule(data=st.data(), k=st.integers(1, 3))

@@ -8,8 +8,8 @@ import pytest
 import featurestore as fs
 from fakes import CONCEPTS, ColourEncoder, picture, write
 from featurestore.errors import FeaturestoreError
+from featurestore.keys import key_of
 from featurestore.store.backends.folder import Folder
-from featurestore.store.keys import key_of
 from stores import cells, everything, folder, opened, paths
 
 SECRET = key_of(picture("red", 99))
@@ -93,11 +93,14 @@ def test_a_named_dataset_travels_without_its_removed_rows(empty):
     assert everything("copy").count(b"JFIF") == 2
 
 
-def test_a_removed_dataset_is_not_named_to_a_store_that_never_had_it(store):
-    fs.embed(store, folder("x", [99]), name="private")
-    fs.remove(store, "private")
+def test_of_a_removed_dataset_only_the_removal_travels(store):
+    fs.embed(store, folder("x", [99]), name="set", labels={"id": ["99.png"], "diagnosis": ["flu"]})
+    fs.sync(store, "theirs")
+    fs.remove(store, "set")
     fs.sync(store, "copy")
-    assert_lacks("copy", b"private")
+    assert_lacks("copy", b"diagnosis")
+    fs.sync("theirs", "copy")
+    assert [dataset.name for dataset in fs.info("copy").datasets] == ["photos"]
 
 
 def test_texts_and_setups_of_other_datasets_stay_behind(store, torchless):
@@ -121,3 +124,19 @@ def test_the_service_serves_only_the_stores_records(store, serve):
     url = serve(fs.Store("store.zarr", encoder=ColourEncoder()))
     assert b"private" not in everything(url)
     assert len(paths(url, "versions/")) == 1
+
+
+def test_a_resumed_embed_packs_only_what_its_source_still_has():
+    fs.embed(opened("f.h5"), folder("set", range(4)), name="set")
+    with pytest.raises(FeaturestoreError, match="would lose"):
+        fs.embed(opened("f.h5"), folder("set", [98, 99]), name="set")
+    assert fs.embed(opened("f.h5"), folder("set", [0, 1, 2, 98]), name="set").encoded == 0
+    assert_lacks("f.h5")
+
+
+def test_a_removed_datasets_folder_stays_behind_even_where_pictures_recur(empty):
+    fs.embed(empty, folder("private", [1, 99]), name="set")
+    fs.remove(empty, "set")
+    fs.embed(empty, folder("public", [1]), name="set")
+    fs.sync(empty, "copy")
+    assert_lacks("copy", b"/private")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import featurestore as fs
 from fakes import CONCEPTS, ColourEncoder
 from featurestore.errors import FeaturestoreError
-from featurestore.store.keys import KeyIndex, as_keys
+from featurestore.keys import KeyIndex, as_keys
 
 KEYS = st.lists(st.builds(lambda a, b: bytes([a] * 8 + [b] * 8), st.integers(0, 3), st.integers(0, 3)))
 VALUES = st.recursive(

@@ -39,7 +39,7 @@ def assert_whole(address, expected, *, removed=True):
     for setup, scores in expected["scores"].items():
         found = fs.score(address, f"photos@{scores['version']}", setup=setup).to_dict()
         assert (found["methods"], found["review"]["accept"] if found["review"] else None) == (
-            {name: pytest.approx(figures) for name, figures in scores["methods"].items()},
+            {name: pytest.approx(figures | {"performance": None}) for name, figures in scores["methods"].items()},
             scores["review"] and scores["review"]["accept"],
         )
     concepts, count = expected["chosen"]
@@ -74,7 +74,7 @@ def test_a_copy_of_it_is_whole(released):
     address, expected = released
     fs.sync(address, "copy.h5")
     assert_whole("copy.h5", expected, removed=False)
-    assert [trace in everything("copy.h5") for trace in (b"photos/main", b"gone")] == [True, False]
+    assert [trace in everything("copy.h5") for trace in (b"photos/main", b"photos/gone")] == [True, False]
 
 
 def test_the_first_release_refuses_a_newer_store(store):

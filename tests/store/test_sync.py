@@ -5,8 +5,8 @@ import pytest
 import featurestore as fs
 from fakes import CONCEPTS, ColourEncoder, picture, write
 from featurestore.errors import FeaturestoreError
+from featurestore.keys import key_of
 from featurestore.store import rows as row_parts
-from featurestore.store.keys import key_of
 
 
 def test_sync_between_any_two_forms_copies_only_what_is_missing(form, address, photos):

@@ -90,9 +90,17 @@ def test_rows_appended_during_an_embed_are_kept(empty):
     assert sorted(cells(empty)) == ["1.png", "2.png", "3.png", "9.png"]
 
 
-def test_a_removal_during_an_embed_is_a_conflict(empty):
+OTHER_CHANGES = {
+    "remove": lambda: fs.remove("store.zarr", "set"),
+    "import": lambda: import_rows("store.zarr", range(5), force=True),
+    "embed": lambda: fs.embed(opened("store.zarr"), folder("other", [8, 9]), name="set", force=True),
+}
+
+
+@pytest.mark.parametrize("change", OTHER_CHANGES)
+def test_another_change_during_an_embed_is_a_conflict(empty, change):
     fs.embed(empty, folder("set", range(3)), name="set")
-    during_encoding(empty, lambda: fs.remove("store.zarr", "set"))
+    during_encoding(empty, OTHER_CHANGES[change])
     assert "settle" in " ".join(fs.embed(empty, folder("set", range(4)), name="set").notices)
     with pytest.raises(FeaturestoreError, match="different ways"):
         fs.read(empty, "set")

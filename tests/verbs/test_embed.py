@@ -1,7 +1,9 @@
 import io
 import json
+import lzma
 import os
 import tarfile
+from pathlib import Path
 
 import boto3
 import numpy as np
@@ -12,7 +14,7 @@ import pytest
 import featurestore as fs
 from fakes import ColourEncoder, picture, vector_of, write
 from featurestore.errors import FeaturestoreError
-from featurestore.files import sources
+from featurestore.images import sources
 from featurestore_jobs import extraction
 
 
@@ -228,3 +230,19 @@ def test_appending_namesakes_from_elsewhere_says_how_to_undo_it(empty, photos, c
     first = fs.embed(empty, photos / "red", name="set")
     fs.embed(empty, photos / "blue", name="set", append=True, force=True)
     assert f"settle {empty.address} set@{first.version}" in caplog.text
+
+
+@pytest.mark.parametrize("form", ["tar.xz", "table", "parquet"])
+def test_a_report_finds_the_pictures_of_every_source(empty, form):
+    if form == "tar.xz":
+        source = write("shards/0.tar.xz", lzma.compress(write_shard("0.tar", [1, 2]).read_bytes())).parent
+    elif form == "table":
+        write("in/x.png", picture("red", 1))
+        write("in/y.png", picture("red", 2))
+        source = write("in/list.csv", "id,path\nfirst,x.png\nsecond,y.png\n")
+    else:
+        source = "rows.parquet"
+        pq.write_table(pa.table({"id": ["first", "second"], "image": [picture("red", 1), picture("red", 2)]}), source)
+    fs.embed(empty, source, name="set")
+    fs.cluster(empty, "set", k=1, report="page.html")
+    assert Path("page.html").read_text().count("data:image/jpeg") == 2

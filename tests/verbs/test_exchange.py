@@ -82,3 +82,17 @@ def test_export_never_overwrites_a_store(store):
     for out in ("store.zarr", "copy.h5"):
         with pytest.raises(FeaturestoreError, match="would be overwritten"):
             fs.export(store, "photos", out)
+
+
+@pytest.mark.parametrize("form", ["array", "dict", "frame"])
+def test_vectors_in_memory(form):
+    vectors, columns = random_vectors(2), {"id": ["0", "1"], "label": ["a", "b"]}
+    data = {
+        "array": vectors,
+        "dict": columns | {"vectors": vectors},
+        "frame": pa.table(columns | {"vector": list(vectors)}),
+    }
+    fs.import_vectors("store", data[form], name="set", model="any/model", labels=columns if form == "array" else None)
+    rows = fs.read("store", "set")
+    assert rows.table.to_pydict() == columns
+    np.testing.assert_allclose(rows.vectors, vectors, atol=1e-3)

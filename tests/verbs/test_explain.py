@@ -1,12 +1,14 @@
 """explain, cluster and search."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import featurestore as fs
 from fakes import COLOURS, CONCEPTS, mixture, picture, write
-from featurestore.api import search as search_module
 from featurestore.errors import FeaturestoreError
+from featurestore.view import neighbours as search_module
 
 SENTENCES = [f"something {colour}" for colour in COLOURS] + ["a boat", "a cloud"]
 IDS = [f"{colour}/{at}.png" for colour in COLOURS for at in range(40)]
@@ -71,9 +73,39 @@ def test_each_group_is_explained_on_its_own(empty, table):
     assert result.methods["verified"].modes == []
 
 
+def test_a_groups_gap_is_shown_beside_the_groups_own_mean(empty, table, cli):
+    write(
+        "model.csv",
+        "id,correct,half\n"
+        + "".join(
+            f"{id},{ok and (at % 2 or at < 80)},{at % 2}\n"
+            for at, (id, ok) in enumerate(zip(IDS, table["correct"], strict=True))
+        ),
+    )
+    fs.embed_text(empty, sentences=write("sentences.txt", "\n".join(SENTENCES)))
+    command = [
+        "explain",
+        "store.zarr",
+        "set",
+        "--predictions",
+        "model.csv",
+        "--sentences",
+        "sentences.txt",
+        "--by",
+        "half",
+    ]
+    found = cli(*command, "--json").json
+    assert found["means"] == pytest.approx({"0": 32 / 60, "1": 44 / 60})
+    assert {mode["by"]: mode["mean"] for mode in found["methods"]["verified"]["modes"]} == found["means"]
+    shown = cli(*command, "--report", "page.html").out
+    assert all(mean in text for mean in ("0.533", "0.733") for text in (shown, Path("page.html").read_text()))
+
+
 def test_frames_of_one_video_count_once(empty, table):
     videos = [id.split("/")[0] for id in IDS]
-    assert explain(empty, table | {"video": videos}, group="video").methods["verified"].modes == []
+    result = explain(empty, table | {"video": videos}, group="video")
+    assert (result.methods["verified"].modes, result.units, result.too_few_units) == ([], 3, True)
+    assert "too few" in result.notices[0]
 
 
 def test_rows_with_the_same_bytes_count_once(empty, table):
@@ -92,7 +124,7 @@ def test_an_empty_hard_set_says_why(empty, table):
     "command", [("explain", "--concepts", "concepts.json"), ("cluster",), ("search", "a photo of a red")]
 )
 def test_no_torch_is_needed_after_embed(store, torchless, command):
-    assert torchless(command[0], "store.zarr", "photos", *command[1:], "--json").json
+    assert torchless(command[0], "store.zarr", "photos", *command[1:], "--json").status == 0
 
 
 def test_clusters_and_matching_to_saved_prototypes(empty, table, photos):

@@ -8,7 +8,7 @@ import pytest
 import featurestore as fs
 from fakes import write
 from featurestore.errors import FeaturestoreError
-from featurestore.files.concepts import read_concepts
+from featurestore.tables.concepts import read_concepts
 
 ANSWER = "Sure! Here they are:\n\n1. **Soft fur**\n2) a long tail.\n- soft fur\n* whiskers\n\nI hope that helps."
 

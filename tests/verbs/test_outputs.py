@@ -139,3 +139,14 @@ def test_an_export_to_hdf5_on_a_full_disk_is_a_clear_error(room):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n"), "File too large" in done.stderr) == (1, 1, True), done.stderr
     assert list(Path("out").iterdir()) == []
+
+
+@pytest.mark.parametrize("column", ["id", "label"])
+def test_export_spares_an_export_that_was_edited(column):
+    import_rows("store", range(400), labels={"id": list(map(str, range(400))), "label": ["a"] * 400})
+    fs.export("store", "set", "out.parquet")
+    table = pq.read_table("out.parquet")
+    edited = pa.array([*table[column].to_pylist()[:-1], "corrected"])
+    pq.write_table(table.set_column(table.column_names.index(column), column, edited), "out.parquet")
+    with pytest.raises(FeaturestoreError, match="would be overwritten"):
+        fs.export("store", "set", "out.parquet")

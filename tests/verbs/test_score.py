@@ -1,5 +1,4 @@
 import json
-import shlex
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ import pytest
 import featurestore as fs
 from fakes import CONCEPTS, picture, write
 from featurestore.errors import FeaturestoreError
-from featurestore.scoring.scoring import PAPER_METHODS
+from featurestore.scoring.methods import PAPER_METHODS
 
 IDS = [f"{colour}/{at}.png" for colour in CONCEPTS for at in range(6)]
 MISTAKES = {f"{colour}/5.png" for colour in CONCEPTS}
@@ -22,7 +21,7 @@ def model_table(**columns):
 
 def test_one_run_gives_every_method(store):
     result = fs.score(store, "photos", concepts=CONCEPTS)
-    assert list(result.methods) == [*PAPER_METHODS, "consensus"]
+    assert list(result.methods) == [*(method.name for method in PAPER_METHODS), "consensus"]
     assert {(round(own.accuracy * 18), own.auroc) for own in result.methods.values()} == {(15, 1)}
     assert set(result.table["id"].to_pylist()[:3]) == MISTAKES
     assert [(one.concept, one.wrong) for one in result.wrong_concepts[:1]] == [("red paint", 1)]
@@ -45,16 +44,6 @@ def test_a_long_text_is_reported_each_time(store, caplog):
         caplog.clear()
         fs.score(store, "photos", concepts=CONCEPTS | {"red": ["very " * 30]})
         assert "were cut" in caplog.text
-
-
-def test_without_torch_a_missing_text_gives_the_command_that_caches_it(store, torchless, cli, monkeypatch):
-    command = ["score", "store.zarr", "photos", "--concepts", "concepts.json", "--prompt", "a patch of {}", "--json"]
-    failed = torchless(*command)
-    assert failed.status == 1
-    open_store = fs.Store
-    monkeypatch.setattr(fs, "Store", lambda address, **_: open_store(address, encoder=store.encoder), raising=False)
-    assert cli(*shlex.split(failed.err.split("`")[1])[1:]).status == 0
-    assert torchless(*command).json["methods"]["orca-r"]["auroc"] == 1
 
 
 @pytest.mark.parametrize("out", ["queue.csv", "queue.parquet"])
@@ -195,3 +184,14 @@ def test_a_threshold_on_entropy_must_be_negative(store):
     with pytest.raises(FeaturestoreError, match="minus the entropy"):
         fs.score(store, "photos", predictions=table, threshold=1.45)
     assert fs.score(store, "photos", predictions=table, threshold=-1.45).review.review == 3
+
+
+def test_a_threshold_keeps_the_k_that_it_was_found_for(store):
+    found = fs.calibrate(store, "photos", concepts=CONCEPTS, k="2,3", method="descclip-msp@3", risk=0.5)
+    expected = fs.score(store, "photos", concepts=CONCEPTS, k=3, method="descclip-msp", threshold=found.threshold)
+    assert fs.score(store, "photos", setup=found.setup).table["confidence"] == expected.table["confidence"]
+
+
+def test_compare_refuses_an_unknown_method(store):
+    with pytest.raises(FeaturestoreError, match="no method called nonsense"):
+        fs.compare(store, "photos", model_table(), model_table(), method="nonsense")

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from featurestore import limits
 from featurestore.errors import DamagedError, FeaturestoreError
-from featurestore.files import atomic
-from featurestore.files.atomic import Permissions
-from featurestore.store.backends import DECLARATION, Entry, NotWritableError, Paths
+from featurestore.plumbing import atomic
+from featurestore.plumbing.atomic import Permissions
+from featurestore.plumbing.objects import DECLARATION, Entry, NotWritableError, Paths
 
 
 class Folder:
@@ -108,6 +108,9 @@ class Folder:
     def now(self) -> float:
         with self._permitted(), tempfile.TemporaryFile(dir=self.root, prefix=".") as probe:
             return os.fstat(probe.fileno()).st_mtime
+
+    def staged(self, folder: str) -> Paths:
+        return []
 
     def sweep(self, before: float, *, dry_run: bool) -> Paths:
         return []

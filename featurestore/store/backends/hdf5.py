@@ -15,13 +15,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
+import h5py
 
-from featurestore.errors import FeaturestoreError
-from featurestore.files import atomic
-from featurestore.files.atomic import Permissions
-from featurestore.files.hdf5 import new_hdf5
+from featurestore.errors import DamagedError, FeaturestoreError
 from featurestore.notices import notice
-from featurestore.store.backends import DECLARATION, IDENTITY, Entry, NotWritableError, OccupiedError, Paths
+from featurestore.plumbing import atomic
+from featurestore.plumbing.atomic import Permissions
+from featurestore.plumbing.hdf5 import HDF5_ERRORS, new_hdf5
+from featurestore.plumbing.objects import DECLARATION, IDENTITY, Entry, NotWritableError, OccupiedError, Paths
 from featurestore.store.backends.folder import Folder
 from featurestore.store.backends.hdf5_layout import Contents, pack
 
@@ -93,6 +94,9 @@ class Hdf5File:
 
     def now(self) -> float:
         return Folder(self.file.parent).now()
+
+    def staged(self, folder: str) -> Paths:
+        return [*self._stage().list(folder)]
 
     def sweep(self, before: float, *, dry_run: bool) -> Paths:
         """The staged work of embeds that were never run again."""
@@ -184,13 +188,24 @@ class Hdf5File:
         finally:
             lock.release()
 
+    def _fill(self, packed: h5py.File, entries: dict[str, Entry]) -> None:
+        try:
+            pack(packed, self._contents(), entries, self.read)
+            self._contents().copy_the_rest(packed)
+        except (*HDF5_ERRORS, DamagedError) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            raise FeaturestoreError(
+                f"{self.address} is too damaged to be written anew ({type(error).__name__}). "
+                "Sync what can be read to a new store."
+            ) from error
+
     def _pack(self, stamp: object) -> None:
         atomic.remove_drafts(self.file)
         entries = {path: entry for path, entry in self.list("").items() if "/." not in "/" + path}
         with self._opening, atomic.replacing(self.file, self._permissions()) as draft:
             with new_hdf5(draft) as packed:
-                pack(packed, entries, self.read)
-                self._contents().copy_the_rest(packed)
+                self._fill(packed, entries)
             if self._stamp() != stamp:
                 raise FeaturestoreError(f"{self.address} was replaced while it was written to. Run the command again.")
             self._opened = None  # Windows can't replace a file that is open.

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -13,8 +13,8 @@ from h5py._objects import phil
 
 from featurestore import limits
 from featurestore.errors import DamagedError, FeaturestoreError
-from featurestore.files.hdf5 import HDF5_ERRORS, plain_datasets
-from featurestore.store.backends import DECLARATION, Entry
+from featurestore.plumbing.hdf5 import HDF5_ERRORS, plain_datasets
+from featurestore.plumbing.objects import DECLARATION, Entry
 
 _ARRAY_PART = re.compile(r"(cache/\w+/[^/]+/(?:keys|vectors))/(?:zarr\.json|c/(\d+)/0)")
 
@@ -88,6 +88,14 @@ class Contents:
         except HDF5_ERRORS as error:
             raise DamagedError(path, f"can't be read ({error})") from error
 
+    def array_layout(self, path: str, data: bytes) -> tuple[tuple[int, ...], tuple[int, ...], Any]:
+        """The shape, chunks and type of the array whose zarr.json this is, even where that is damaged."""
+        if path in self._packed:
+            array = self._packed[path].dataset
+            return array.shape, array.chunks, array.dtype
+        layout = json.loads(data)
+        return layout["shape"], tuple(layout["chunk_grid"]["configuration"]["chunk_shape"]), layout["data_type"]
+
     def copy_the_rest(self, target: h5py.File) -> None:
         """The datasets and attributes that a user has put into the file."""
         if self._file is None:
@@ -103,7 +111,7 @@ class Contents:
         self._file.visititems(copy_attributes)
 
 
-def pack(target: h5py.File, entries: Mapping[str, Entry], read: Callable[[str], bytes]) -> None:
+def pack(target: h5py.File, old: Contents, entries: Mapping[str, Entry], read: Callable[[str], bytes]) -> None:
     for path in sorted(entries, reverse=True):  # An array's zarr.json comes before its chunks.
         data, part = read(path), _ARRAY_PART.fullmatch(path)
         if part and part[2]:
@@ -112,9 +120,8 @@ def pack(target: h5py.File, entries: Mapping[str, Entry], read: Callable[[str], 
                     array.id.write_direct_chunk((int(part[2]) * array.chunks[0], 0), data)
             continue
         if part:
-            layout = json.loads(data)
-            chunks = tuple(layout["chunk_grid"]["configuration"]["chunk_shape"])
-            dataset = target.create_dataset(part[1], layout["shape"], layout["data_type"], chunks=chunks)
+            shape, chunks, dtype = old.array_layout(path, data)
+            dataset = target.create_dataset(part[1], shape, dtype, chunks=chunks)
             dataset.attrs["zarr"] = data.decode()
         else:
             dataset = target.create_dataset(path, data=np.frombuffer(data, np.uint8))

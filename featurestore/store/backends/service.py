@@ -4,8 +4,8 @@ from contextlib import AbstractContextManager
 from typing import NoReturn
 from urllib.parse import quote
 
-from featurestore.client import Client
-from featurestore.store.backends import Entry, NotWritableError, Paths
+from featurestore.plumbing.http import Client
+from featurestore.plumbing.objects import Entry, NotWritableError, Paths
 
 
 class Service:
@@ -39,6 +39,9 @@ class Service:
 
     def now(self) -> float:
         self._refuse()
+
+    def staged(self, folder: str) -> Paths:
+        return []
 
     def sweep(self, before: float, *, dry_run: bool) -> Paths:
         return []

@@ -19,17 +19,21 @@ from pydantic import BaseModel, Field, field_validator
 from starlette.exceptions import HTTPException as Refused
 
 from featurestore import limits
+from featurestore.analyses.search import Query, examples_query
+from featurestore.analyses.search import search as search_view
 from featurestore.api.info import list_datasets
-from featurestore.api.search import searcher
-from featurestore.encoder import Identity, Pixels, Profile, differences
-from featurestore.encoding import NoEncoderError, get_encoder
+from featurestore.encoders.backends import NoEncoderError
+from featurestore.encoders.identity import Identity, Pixels, Profile, differences
 from featurestore.errors import DamagedError, FeaturestoreError
-from featurestore.files import images
+from featurestore.images import decoding
+from featurestore.keys import Kind, key_of
 from featurestore.results import plain
 from featurestore.store import kinds
 from featurestore.store.binding import ReplacedError
-from featurestore.store.keys import Kind, key_of
+from featurestore.store.encoder_choice import get_encoder
 from featurestore.store.store import Store
+from featurestore.view.neighbours import warm_neighbours
+from featurestore.view.where import narrow, where_files
 from featurestore_jobs.service.admission import UPLOADS, Admission
 from featurestore_jobs.service.embedder import Answer, BusyError, Embedder
 from featurestore_jobs.service.guard import Guard, refusal
@@ -72,13 +76,13 @@ def _json(value: object) -> Response:
 def _prepared(data: bytes, identity: Identity) -> Pixels:
     """Other forms than JPEG can have transparency or deep pixels, which take twice the memory on their way."""
     most = limits.REQUEST_PIXELS if data.startswith(b"\xff\xd8") else limits.REQUEST_PIXELS // 2
-    return images.prepare(data, identity.preprocessing, identity.precision, most_pixels=most)[0]
+    return decoding.prepare(data, identity.preprocessing, identity.precision, most_pixels=most)[0]
 
 
 def create_app(store: Store, *, token: str = "", read_only: bool = False) -> FastAPI:
     embedder, model = Embedder(store, read_only=read_only), store.declared.model
     # One thread decodes, since the allocator keeps what each thread has freed for that thread.
-    decoding, searching = ThreadPoolExecutor(1), threading.Lock()
+    decoder, searching = ThreadPoolExecutor(1), threading.Lock()
     if read_only:
         store.forbid_writes()
 
@@ -86,7 +90,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
         embedder.close()
-        decoding.shutdown()
+        decoder.shutdown()
 
     app = FastAPIOffline(
         title="featurestore",
@@ -171,8 +175,8 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
         def pixels(at: int) -> Pixels:
             own = identity()
             try:
-                return decoding.submit(_prepared, contents[at], own).result()
-            except images.UnreadableError as error:
+                return decoder.submit(_prepared, contents[at], own).result()
+            except decoding.UnreadableError as error:
                 raise HTTPException(400, f"File {at + 1} can't be read: {error}.") from error
 
         return listed(await embed("images", contents, pixels), encoding_format)
@@ -182,14 +186,22 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
         """The images nearest to a text, or to one of the dataset's own."""
         if (request.text is None) == (request.id is None):
             raise HTTPException(400, "Give either text or id.")
+        if where_files(request.where):
+            raise HTTPException(400, "The service reads no file, so `where` can't name a table.")
         query = (await embed_texts([request.text]))[0].vector[None] if request.text else None
 
         def hits() -> Response:
             with searching:
                 store.records.binding.check_unchanged()
-                index = searcher(store, request.dataset)
-                vector = index.vector_of(str(request.id)) if query is None else query
-                return _json(index.nearest(vector, request.k, is_text=query is not None, where=request.where).to_dict())
+                neighbours = warm_neighbours(store, request.dataset)
+                whole = neighbours.view
+                if query is None:
+                    asked = examples_query(whole.take([whole.find_row(str(request.id))]))
+                else:
+                    asked = Query(str(request.text), query, is_text=True)
+                return _json(
+                    search_view(narrow(whole, request.where), asked, request.k, neighbours=neighbours).to_dict()
+                )
 
         return await run_in_threadpool(hits)
 

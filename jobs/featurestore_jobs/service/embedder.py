@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featurestore import limits
-from featurestore.encoding import checked, get_encoder, profile_of
+from featurestore.encoders.backends import checked
 from featurestore.errors import FeaturestoreError
+from featurestore.keys import Kind, as_keys
+from featurestore.plumbing.objects import NotWritableError, OccupiedError
 from featurestore.store import compaction
-from featurestore.store.backends import NotWritableError, OccupiedError
 from featurestore.store.binding import ReplacedError
 from featurestore.store.cache import SERVICE_OWNER
-from featurestore.store.keys import Kind, as_keys
+from featurestore.store.encoder_choice import get_encoder, profile_of
 from featurestore.store.store import Store
 from featurestore.vectors import Vectors, widen
 

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from featurestore.api.serve import is_loopback
+from featurestore.plumbing.http import is_loopback
 
 _OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 _STATIC = "/static-offline-docs/"

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import uvicorn
 
-from featurestore.encoding import NoEncoderError, get_encoder
+from featurestore.encoders.backends import NoEncoderError
 from featurestore.errors import FeaturestoreError
+from featurestore.store.encoder_choice import get_encoder
 from featurestore.store.store import Store
 from featurestore_jobs.service.app import create_app
 from featurestore_jobs.service.connections import IDLE_SECONDS, MOST_CONNECTIONS, Connection
@@ -15,7 +16,9 @@ from featurestore_jobs.service.connections import IDLE_SECONDS, MOST_CONNECTIONS
 log = logging.getLogger("featurestore.service")
 
 
-def run(store: Store, *, host: str, port: int, token: str, read_only: bool, on_ready: Callable[[str], object]) -> None:
+def run_service(
+    store: Store, *, host: str, port: int, token: str, read_only: bool, on_ready: Callable[[str], object]
+) -> None:
     # Only with the protocol named does asyncio turn off Nagle's algorithm, which would add 40 ms to each answer.
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP) as listener:
         try:

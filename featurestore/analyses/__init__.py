@@ -1,0 +1,1 @@
+"""A view goes in, and a result with its notices comes out. An analysis writes no file."""

@@ -1,0 +1,87 @@
+"""A threshold with a guarantee, and the set-up that it holds for."""
+
+from dataclasses import dataclass, field, replace
+
+import msgspec
+import numpy as np
+
+from featurestore.analyzers import calibration
+from featurestore.errors import FeaturestoreError
+from featurestore.notices import with_notices
+from featurestore.results import Result
+from featurestore.scoring.methods import choose_one_run
+from featurestore.scoring.subject import Subject
+from featurestore.store.setups import Calibration, Setup
+
+_REFERENCE_IMAGES = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibrated(Result):
+    """`threshold` is None where none can be guaranteed. `far` is the share that is also reviewed for being unusual.
+
+    For a numeric `outcome`, the error is the mean share by which it falls short of 1, or of 100.
+    """
+
+    method: str
+    risk: float
+    rows: int
+    outcome: str
+    threshold: float | None = None
+    coverage: float = 0.0
+    error: float | None = None
+    far: float
+    setup: str | None = None
+    calibrated_setup: Setup | None = field(default=None, repr=False)
+
+
+@with_notices
+def calibrate(subject: Subject, *, risk: float, method: str | None = None, group: str | None = None) -> Calibrated:
+    view, run = subject.view, choose_one_run(subject, method)
+    if not run.method.per_image:
+        raise FeaturestoreError(
+            f"{run.method.name} can't be calibrated: its confidences depend on the rest of the dataset, so a threshold "
+            "wouldn't carry over to new images. Calibrate orca-r, or score with --review 5%."
+        )
+    verdict, units = run.verdict(subject), view.units(group)
+    outcome = verdict.judged_by
+    rows = np.flatnonzero(units.counted & outcome.known)
+    if not len(rows):
+        raise FeaturestoreError(
+            f"Calibrating needs labelled images that didn't choose the concepts, and {view.version.dataset} has none. "
+            "Add labels with `featurestore annotate`, or in the predictions table."
+        )
+    if not outcome.best:
+        raise FeaturestoreError(
+            f"A guarantee needs a bounded outcome, and {outcome.name} lies neither from 0 to 1 nor from 0 to 100. "
+            "Scale or clip it to one of those."
+        )
+    # Keys are hashes, so the lowest are a fair sample that row order can't change.
+    reference = rows[np.argsort(view.keys[rows])[:_REFERENCE_IMAGES]]
+    distance = calibration.remoteness(
+        view.vectors[rows], view.vectors[reference], units=(units.of_row[rows], units.of_row[reference])
+    )
+    radius = float(np.quantile(distance, 1 - calibration.FAR_SHARE, method="higher"))
+    near = distance <= radius
+    found = calibration.calibrate(
+        verdict.confidence[rows], outcome.values[rows] / outcome.best, risk=risk, units=units.of_row[rows], near=near
+    )
+    result = Calibrated(
+        method=run.method.name, risk=risk, rows=len(rows), outcome=outcome.name, far=float(1 - near.mean())
+    )
+    if not found:
+        return result
+    record = Calibration(
+        method=run.method.name,
+        risk=risk,
+        threshold=found.threshold,
+        dataset=view.version.reference,
+        kind=view.dataset.cache.kind,
+        reference=view.keys[reference].tobytes(),
+        radius=radius,
+    )
+    k = (run.k,) if len(subject.setup.sweep) > 1 else subject.setup.k
+    setup = msgspec.structs.replace(subject.setup, k=k, calibration=record)
+    return replace(
+        result, threshold=found.threshold, coverage=found.coverage, error=found.error, calibrated_setup=setup
+    )

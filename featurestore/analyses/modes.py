@@ -1,0 +1,184 @@
+"""Sentences for groups of hard images, by `verified` and by LBEE's four methods."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from featurestore import limits
+from featurestore.analyses.relevance import Relevance
+from featurestore.analyzers import lbee
+from featurestore.analyzers.verified import DOUBT, verified
+from featurestore.errors import FeaturestoreError, UsageError, check_choice
+from featurestore.notices import notice
+from featurestore.scoring.verdicts import Verdict
+from featurestore.vectors import Indices, Vectors
+from featurestore.view.view import Units, View
+
+VERIFIED = "verified"
+SENTENCE_METHODS = (VERIFIED, *lbee.SELECTORS)
+_EXAMPLES = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mode:
+    """A group of hard images. `easy_examples` show its nearest easy cluster or, for `verified`, similar easy images.
+
+    `gap` is how far these images lie below `mean`, with the 95% interval `low` to `high`. That is the mean of all, or
+    of the group `by` that `--by` put it in. `similar` sentences describe much the same images.
+    """
+
+    sentences: list[str]
+    size: int
+    performance: float | None
+    confidence: float | None
+    examples: list[str]
+    easy_examples: list[str]
+    easy_size: int | None = None
+    easy_performance: float | None = None
+    similar: list[str] = field(default_factory=list)
+    mean: float | None = None
+    gap: float | None = None
+    low: float | None = None
+    high: float | None = None
+    hr: float | None = None
+    cr: float | None = None
+    by: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """One method's modes, worst first. The metrics need a relevance table."""
+
+    sentences: list[str]
+    tpr: float | None = None
+    ji: float | None = None
+    ahr: float | None = None
+    acr: float | None = None
+    modes: list[Mode]
+
+    @classmethod
+    def of(cls, modes: list[Mode]) -> "Explanation":
+        def badness(mode: Mode) -> tuple[float, ...]:
+            return -(mode.gap or 0), np.inf if mode.performance is None else mode.performance, mode.confidence or 0
+
+        modes = sorted(modes, key=badness)
+        return cls(sentences=list(dict.fromkeys(text for mode in modes for text in mode.sentences)), modes=modes)
+
+    @classmethod
+    def gathered(cls, groups: dict[str, "Explanation"]) -> "Explanation":
+        """All the groups' modes, and the means of their metrics."""
+
+        def mean(metric: str) -> float | None:
+            values = [value for part in groups.values() if (value := getattr(part, metric)) is not None]
+            return float(np.mean(values)) if values else None
+
+        whole = cls.of([replace(mode, by=value) for value, part in groups.items() for mode in part.modes])
+        return replace(whole, tpr=mean("tpr"), ji=mean("ji"), ahr=mean("ahr"), acr=mean("acr"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LbeeOptions:
+    split: str = "confidence"
+    margin: float = lbee.MARGIN
+    clusters: int = 15
+    per_cluster: int = 3
+    pool: int = 10
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("split", self.split, ("confidence", "performance"))
+        if not 1 <= self.clusters <= limits.CLUSTERS or self.seed < 0:
+            raise UsageError(f"The number of clusters must be from 1 to {limits.CLUSTERS}, and the seed at least 0.")
+        if not self.margin >= 0 or min(self.per_cluster, self.pool) < 1:
+            raise UsageError("--margin must be at least 0, and --per-cluster and --pool at least 1.")
+
+
+@dataclass(frozen=True)
+class _Found:
+    sentences: list[int]
+    rows: Indices
+    mode: Mode
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModeFinder:
+    """What every group of `--by` is explained from."""
+
+    view: View
+    verdict: Verdict
+    units: Units
+    texts: list[str]
+    sentences: Vectors
+    relevance: Relevance | None
+    options: LbeeOptions
+
+    def _mode(self, chosen: list[int], rows: Indices, examples: Indices, easy: Indices) -> Mode:
+        return Mode(
+            sentences=[self.texts[at] for at in chosen],
+            size=len(rows),
+            performance=self.verdict.outcome.mean(rows),
+            confidence=float(self.verdict.confidence[rows].mean()) if self.verdict.has_confidence else None,
+            examples=self.view.ids_at(examples[:_EXAMPLES]),
+            easy_examples=self.view.ids_at(easy[:_EXAMPLES]),
+        )
+
+    def _judged(self, rows: Indices, found: list[_Found]) -> Explanation:
+        if not self.relevance:
+            return Explanation.of([one.mode for one in found])
+        truth = self.relevance.failure_sentences(rows, self.verdict.outcome.values)
+        chosen, members = [one.sentences for one in found], [one.rows for one in found]
+        scores = lbee.evaluate(chosen, members, self.relevance.rows, truth or set())
+        hit_rates = [None] * len(found) if truth is None else scores.hr
+        modes = [replace(one.mode, hr=hr, cr=cr) for one, hr, cr in zip(found, hit_rates, scores.cr, strict=True)]
+        explanation = replace(Explanation.of(modes), acr=scores.acr)
+        return explanation if truth is None else replace(explanation, tpr=scores.tpr, ji=scores.ji, ahr=scores.ahr)
+
+    def _verified(self, rows: Indices, doubt: float) -> Explanation:
+        outcome = self.verdict.outcome
+        values = outcome.values if outcome.known.any() else self.verdict.confidence
+        tested = rows[self.units.counted[rows] & ~np.isnan(values[rows])]
+        images, units = self.view.vectors, self.units.of_row
+        if len(tested) < len(values):
+            images, values, units = images[tested], values[tested], units[tested]
+        found = []
+        for one in verified(images, self.sentences, values, units=units, doubt=doubt):
+            mode = self._mode([one.sentence], tested[one.rows], tested[one.examples], tested[one.counterparts])
+            similar = [self.texts[at] for at in one.similar]
+            mode = replace(mode, mean=float(values.mean()), gap=one.gap, low=one.low, high=one.high, similar=similar)
+            found.append(_Found([one.sentence], tested[one.rows], mode))
+        return self._judged(rows, found)
+
+    def _pairs(self, rows: Indices) -> list[lbee.Pair]:
+        options, by_confidence = self.options, self.options.split == "confidence" and self.verdict.has_confidence
+        values = self.verdict.confidence if by_confidence else self.verdict.outcome.values
+        known = rows[~np.isnan(values[rows])]
+        if not len(known):
+            raise FeaturestoreError("--split performance needs labels, or a column correct or performance.")
+        hard, easy = lbee.split(values[known], margin=options.margin)
+        pairs = lbee.pair_clusters(
+            self.view.vectors, known[hard], known[easy], clusters=options.clusters, seed=options.seed
+        )
+        if len(pairs) < options.clusters:
+            notice(f"A hard set has too few distinct images for {options.clusters:,} clusters, so it has fewer.")
+        return pairs
+
+    def _selected(self, selector: str, pair: lbee.Pair) -> _Found:
+        count, pool = self.options.per_cluster, self.options.pool
+        chosen = lbee.select(selector, pair.hard, pair.easy, self.sentences, count=count, pool=pool)
+        mode = self._mode(chosen, pair.hard_rows, pair.hard_rows, pair.easy_rows)
+        easy = pair.easy_rows
+        mode = replace(mode, easy_size=len(easy), easy_performance=self.verdict.outcome.mean(easy))
+        return _Found(chosen, pair.hard_rows, mode)
+
+    def explain(self, rows: Indices, methods: list[str], *, groups: int = 1) -> dict[str, Explanation]:
+        """The 5% of doubt is shared among the groups, so that it holds for the whole run."""
+        found = {VERIFIED: self._verified(rows, DOUBT / groups)} if VERIFIED in methods else {}
+        selectors = [method for method in methods if method in lbee.SELECTORS]
+        try:
+            pairs = self._pairs(rows) if selectors else []
+        except lbee.EmptySetError as error:
+            if groups == 1 and not (found and found[VERIFIED].modes):
+                raise
+            notice(f"LBEE has nothing to cluster among {len(rows):,} images. {error}")
+            return found
+        return found | {one: self._judged(rows, [self._selected(one, pair) for pair in pairs]) for one in selectors}

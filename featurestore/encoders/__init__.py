@@ -1,0 +1,1 @@
+"""What an encoder is, when two are the same, and how to come by one."""

@@ -1,0 +1,88 @@
+"""A page for each kind of result."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import jinja2
+
+from featurestore.analyses.cluster import Clusters
+from featurestore.analyses.compare import Comparison
+from featurestore.analyses.explain import Explanations
+from featurestore.analyses.modes import VERIFIED
+from featurestore.analyses.score import Scores
+from featurestore.analyses.search import Hits
+from featurestore.analyses.why import Why
+from featurestore.notices import notice
+from featurestore.plumbing import atomic
+from featurestore.plumbing.text import PathLike
+from featurestore.reports.plots import score_plots
+from featurestore.results import Result, shown_metric
+from featurestore.view.pictures import find_pictures
+from featurestore.view.view import View
+
+_MODES, _CLUSTERS, _FLIPS, _HITS = 30, 100, 20, 200
+
+
+def _render(
+    template: str, result: Result, view: View, ids: Collection[str], images: PathLike | None, **values: object
+) -> str:
+    """`ids` are the images that the page shows, and `images` is where the user says that they are."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("featurestore.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pictures = find_pictures(view, set(ids), images)
+    unpictured = len(set(ids)) - len(pictures)
+    if unpictured:
+        notice(f"The page lacks {unpictured:,} pictures. Add --images DIR with the source folder.")
+    environment.filters |= {"metric": shown_metric, "count": "{:,}".format}
+    environment.globals["pictures"] = pictures
+    return environment.get_template(template).render(
+        result=result, version=view.version, model=view.store.declared.model, unpictured=unpictured, **values
+    )
+
+
+def write_page(path: PathLike, page: str) -> None:
+    atomic.write_bytes(Path(path).expanduser(), page.encode())
+
+
+def score_page(result: Scores, view: View, images: PathLike | None) -> str:
+    ids = [example.id for example in result.examples]
+    return _render("score.html", result, view, ids, images, plots=score_plots(result.curves))
+
+
+def why_page(result: Why, view: View, images: PathLike | None) -> str:
+    return _render("why.html", result, view, [result.id], images)
+
+
+def search_page(result: Hits, view: View, images: PathLike | None) -> str:
+    hits = result.hits[:_HITS]
+    return _render("search.html", result, view, [hit.id for hit in hits], images, hits=hits)
+
+
+def explain_page(result: Explanations, view: View, images: PathLike | None) -> str:
+    """LBEE's methods share their clusters, so each cluster is shown once with every method's sentences."""
+    findings = result.methods[VERIFIED].modes[:_MODES] if VERIFIED in result.methods else None
+    selectors = {name: found.modes for name, found in result.methods.items() if name != VERIFIED}
+    clusters = [dict(zip(selectors, modes, strict=True)) for modes in zip(*selectors.values(), strict=True)][:_MODES]
+    modes = [*(findings or []), *(next(iter(cluster.values())) for cluster in clusters)]
+    ids = [id for mode in modes for id in (*mode.examples, *mode.easy_examples)]
+    return _render("explain.html", result, view, ids, images, findings=findings, clusters=clusters, most=_MODES)
+
+
+def cluster_page(result: Clusters, view: View, images: PathLike | None) -> str:
+    clusters = result.clusters[:_CLUSTERS]
+    ids = [id for cluster in clusters for id in cluster.exemplars]
+    return _render("cluster.html", result, view, ids, images, clusters=clusters)
+
+
+def compare_page(result: Comparison, view: View, images: PathLike | None) -> str:
+    outcomes = result.table["outcome"].to_numpy()
+    flips = {
+        kind: result.table.filter(outcomes == kind)[:_FLIPS].to_pylist() for kind in ("broken", "fixed", "changed")
+    }
+    ids = [flip["id"] for listed in flips.values() for flip in listed]
+    return _render("compare.html", result, view, ids, images, flips=flips)

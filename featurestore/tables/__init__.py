@@ -1,0 +1,1 @@
+"""Users' tables, predictions, concepts and files of vectors, in and out."""

@@ -1,0 +1,11 @@
+"""The usual names of the splits of a dataset."""
+
+import re
+
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+
+
+def splits_in(name: str) -> set[str]:
+    """The splits that a name such as `val2017` or `x_train` speaks of."""
+    return {_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS}
