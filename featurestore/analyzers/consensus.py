@@ -12,6 +12,7 @@ FEWEST_IMAGES = 50
 _COMPONENTS, _NEIGHBOURS, _ROUNDS = 128, 20, 5
 _PRIOR_IMAGES = 5
 _CELLS = 20_000_000
+_TEXT_WEIGHT, _TEXT_TRUST = 6, 16
 _TEMPER = 0.5  # Embeddings aren't Gaussian, so the class model overstates its evidence.
 
 
@@ -97,7 +98,12 @@ def consensus(images: VectorsLike, concepts: Vectors, scored: Classified, *, sca
     for rows, part in _parts(images, len(texts)):
         prediction, points = scored.prediction[rows], _principal(part)
         neighbours = _neighbours(points)
-        model = _backing(_class_model(points, neighbours, part @ texts.T), prediction)
+        logits = part @ texts.T
+        joined = _class_model(points, neighbours, logits)
+        # Where the dataset hardly ever overrules the texts, they are the better witness. Near-copies only echo.
+        trust = _TEXT_WEIGHT * np.mean(joined.argmax(axis=1) == logits.argmax(axis=1)) ** _TEXT_TRUST
+        own = _backing(logits, prediction) + np.log(scored.confidence[rows])
+        model = _backing(joined, prediction) + trust * own
         agreement, coherence = _agreement(prediction, neighbours)
         evidence[rows] += model + _support(prediction) * (0.5 * agreement + 1.25 * coherence)
     return from_log_odds(scored.prediction, evidence)

@@ -69,6 +69,11 @@ def test_the_demo_finds_real_failures_and_says_what_comes_next(demo):
     assert "data:image/jpeg" in (folder / "explain.html").read_text(encoding="utf-8")
 
 
+def test_consensus_keeps_up_with_orca_on_the_demos_near_copies(demo):
+    found = fs.score(demo[0] / "features.zarr", "photos", concepts=demo[0] / "concepts.json").methods
+    assert found["consensus"].auroc >= found["orca-r"].auroc - 0.01
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p) and p.stem not in ("format", "own-model")], ids=lambda p: p.stem
 )
