@@ -12,7 +12,7 @@ from PIL import Image
 
 import featurestore as fs
 from featurestore.encoders.identity import Preprocessing
-from featurestore.images import decoding
+from featurestore.images.preparing import prepare
 from workspace import best_seconds, featurestore, header, process, row
 
 
@@ -102,7 +102,7 @@ def texts(space):
 def decoding_rate(space):
     files = [file.read_bytes() for file in sorted(space.images("planted").rglob("*.jpg"))[:500]]
     recipe = Preprocessing((224, 224), "crop", "bicubic", (), ())
-    seconds = best_seconds(lambda: [decoding.prepare(data, recipe, "fast") for data in files])
+    seconds = best_seconds(lambda: [prepare(data, recipe, "fast") for data in files])
     print(f"\nOne core decodes and resizes {len(files) / seconds:.0f} JPEGs of 256 px a second.")
 
 

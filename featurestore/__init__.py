@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from featurestore.api.concepts import select_concepts as select_concepts
     from featurestore.api.embed import embed as embed
     from featurestore.api.embed_text import embed_text as embed_text
+    from featurestore.api.evaluate import evaluate_boxes as evaluate_boxes
+    from featurestore.api.evaluate import evaluate_masks as evaluate_masks
     from featurestore.api.explain import explain as explain
     from featurestore.api.export import export as export
     from featurestore.api.export import read as read
@@ -46,6 +48,7 @@ _MODULES = {
     **{name: f"api.{name}" for name in ("import_vectors", "info", "search", "serve")},
     **dict.fromkeys(("calibrate", "score", "why"), "api.score"),
     **dict.fromkeys(("generate_concepts", "select_concepts"), "api.concepts"),
+    **dict.fromkeys(("evaluate_boxes", "evaluate_masks"), "api.evaluate"),
     **dict.fromkeys(("export", "read"), "api.export"),
     **dict.fromkeys(("remove", "settle", "versions"), "api.history"),
     **dict.fromkeys(("compact", "sync", "verify"), "api.upkeep"),

@@ -5,6 +5,7 @@ from featurestore.errors import FeaturestoreError
 IMAGE_PIXELS = 250_000_000
 IMAGE_BYTES = 1 << 30
 FOLDER_DEPTH = 64
+SHARDS = 1_000_000
 TABLE_BYTES = 4 << 30
 TABLE_ROWS = 50_000_000
 TABLE_COLUMNS = 4096

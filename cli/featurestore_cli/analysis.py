@@ -47,6 +47,8 @@ def score(
     out: o.Out = None,
     report: o.Report = None,
     images: o.Images = None,
+    truth: o.Truth = None,
+    predicted: o.Predicted = None,
     encoder: o.Encoder = None,
     json: o.Json = False,
 ) -> None:
@@ -71,6 +73,8 @@ def score(
         out=out,
         report=report,
         images=images,
+        truth=truth,
+        predicted=predicted,
     )
     finish(result, json, show.scores, save and f"the set-up {save}", out, report)
 
@@ -184,6 +188,8 @@ def explain(
     seed: o.Seed = 0,
     report: o.Report = None,
     images: o.Images = None,
+    truth: o.Truth = None,
+    predicted: o.Predicted = None,
     encoder: o.Encoder = None,
     json: o.Json = False,
 ) -> None:
@@ -213,6 +219,8 @@ def explain(
         seed=seed,
         report=report,
         images=images,
+        truth=truth,
+        predicted=predicted,
     )
     finish(result, json, show.explanations, report)
 

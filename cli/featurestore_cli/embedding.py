@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from featurestore.demonstration import Demo
 
 app = Typer()
+_LABELS_SHOWN = 12
 
 
 def _show_change(result: "Embedded | Imported") -> None:
@@ -29,6 +30,9 @@ def _show_embedded(result: "Embedded") -> None:
         f"Encoded {result.encoded:,} images; {result.cached:,} were cached. "
         f"Columns: {', '.join(result.columns) or 'none'}."
     )
+    if labels := [f"{name} ({rows:,})" for name, rows in result.labels.items()]:
+        more = f", and {len(labels) - _LABELS_SHOWN:,} more" if len(labels) > _LABELS_SHOWN else ""
+        say(f"Labels: {', '.join(labels[:_LABELS_SHOWN])}{more}.")
     if result.failed:
         say(f"{len(result.failed):,} could not be read:")
         say_some([f"{failure.id}: {failure.reason}" for failure in result.failed])
@@ -73,6 +77,16 @@ def embed(
     device: o.Device = None,
     labels: o.Labels = None,
     column: o.Column = None,
+    boxes: Annotated[
+        str | None, Option(metavar="TRUTH", help="A row for each object in this COCO file or YOLO folder.")
+    ] = None,
+    classes: o.Classes = None,
+    range: Annotated[
+        str | None, Option(metavar="LOW,HIGH", help="Black and white in images with more than 8 bits, or auto.")
+    ] = None,
+    bands: Annotated[
+        str | None, Option(metavar="R,G,B", help="A TIFF's bands, counted from 1: three, one, or auto.")
+    ] = None,
     layout: Annotated[
         str | None, Option(metavar="PATTERN", help='Columns from the path, as "{domain}/{label}".')
     ] = None,
@@ -103,6 +117,10 @@ def embed(
         resize=resize,
         labels=labels,
         column=column,
+        boxes=boxes,
+        classes=classes,
+        range=range,
+        bands=bands,
         layout=layout,
         no_labels=no_labels,
         include=include or (),

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 from typer import Exit, Option, Typer, TyperException
 
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore_cli import analysis, embedding, upkeep
+from featurestore_cli import analysis, embedding, evaluation, upkeep
 from featurestore_cli.terminal import Notices, inert
 
 _INTERRUPTED = 130
@@ -23,7 +23,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for commands in (embedding, analysis, upkeep):
+for commands in (embedding, evaluation, analysis, upkeep):
     app.add_typer(commands.app)
 
 
@@ -62,6 +62,7 @@ def run() -> NoReturn:
     log.handlers, log.propagate = [notices], False
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", module=r"PIL\.")  # They name no file, and an unreadable one is listed anyway.
+    logging.getLogger("tifffile").disabled = True
     if len(sys.argv) == 1:
         sys.argv.append("--help")
 

@@ -24,6 +24,7 @@ Device = Annotated[
 ]
 Encoder = Annotated[str | None, Option(metavar="URL", help="Encode through a running `featurestore serve`.")]
 Labels = Annotated[str | None, Option(metavar="TABLE", help="A table with id and other columns, such as label.")]
+Classes = Annotated[str | None, Option(metavar="FILE", help="The class numbers' names, one a line, or a data.yaml.")]
 Append = Annotated[bool, Option("--append", help="Add to the dataset, and keep its other rows.")]
 IdPrefix = Annotated[str, Option(metavar="TEXT", help="Put this before each id, to keep rows with the same ids apart.")]
 KeepLabels = Annotated[
@@ -46,7 +47,9 @@ Prompt = Annotated[
         metavar="TEXT", help='Makes a class\'s text. The default is "a photo of a {}". Repeat it to set the ensemble.'
     ),
 ]
-LabelMap = Annotated[str | None, Option(metavar="FILE", help="JSON or YAML: {label: class} or {label: [classes]}.")]
+LabelMap = Annotated[
+    str | None, Option(metavar="FILE", help="{label: class or [classes]} in JSON or YAML, or two columns.")
+]
 K = Annotated[
     str | None, Option("-k", metavar="K", help="Concepts a class. The default is the longest list, at most 25.")
 ]
@@ -71,3 +74,5 @@ Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the s
 Out = Annotated[str | None, Option(metavar="FILE", help="Write the images' rows as .csv, .tsv or .parquet.")]
 Report = Annotated[str | None, Option(metavar="FILE.html", help="Write a self-contained page.")]
 Images = Annotated[str | None, Option(metavar="DIR", help="Where the report's pictures are, if the source moved.")]
+Truth = Annotated[str | None, Option(metavar="DIR", help="True masks, to show under the report's pictures.")]
+Predicted = Annotated[str | None, Option(metavar="DIR", help="Predicted masks, to show beside the true ones.")]

@@ -9,7 +9,9 @@ import numpy as np
 from featurestore.encoders.backends import checked
 from featurestore.errors import FeaturestoreError
 from featurestore.images import decoding
+from featurestore.images.failures import UnreadableError
 from featurestore.images.files import read_image_bytes
+from featurestore.images.preparing import prepare
 from featurestore.keys import KeyIndex, as_keys, key_of
 from featurestore.notices import with_notices
 from featurestore.plumbing.text import PathLike, existing
@@ -64,10 +66,10 @@ def image_query(store: Store, image: PathLike) -> Query:
         if not store.cache("images").lacks(keys).any():
             return Query(str(image), store.cache("images").read(keys))
         decoding.decode(data, needed=1)
-    except (decoding.UnreadableError, OSError) as error:
+    except (UnreadableError, OSError) as error:
         raise FeaturestoreError(f"{image} can't be read: {error}.") from error
     encoder = get_encoder(store)
-    pixels = decoding.prepare(data, encoder.identity.preprocessing, encoder.identity.precision)[0]
+    pixels = prepare(data, encoder.identity.preprocessing, encoder.identity.precision).pixels
     return Query(str(image), checked(encoder.encode_images(pixels[None]), encoder))
 
 

@@ -12,6 +12,7 @@ from featurestore.store.inheritance import BLANK, Draft, differ
 from featurestore.store.publishing import Policy, followed, publish
 from featurestore.store.rows import user_columns
 from featurestore.store.store import StoreLike, as_store
+from featurestore.tables.class_columns import with_one_hot_label
 from featurestore.tables.reader import TableLike, read_table
 from featurestore.tables.roles import ColumnsLike, Roles
 from featurestore.tables.table import Table, stored_name
@@ -71,9 +72,9 @@ def annotate(store: StoreLike, name: str, table: TableLike, *, column: ColumnsLi
         view = open_view(store, name)
         if not len(given):
             return Annotated(name, view.version.id, len(view), 0, [])
-        content, rows = view.version.content, _annotated_rows(view, given)
+        content, rows = view.version.content, _annotated_rows(view, with_one_hot_label(given, view.labels.names))
         assert content.kind
         started = followed(store, name, content.kind, append=True)
         change = publish(store, Draft(content.kind, rows, layout=content.layout), started, Policy(append=True))
-        cache_sentences(store, change.version.reference, load_model=False)
+        cache_sentences(open_view(store, change.version.reference), load_model=False)
     return Annotated(name, change.version.id, change.version.content.rows, change.changed, user_columns(rows))

@@ -27,7 +27,7 @@ def _side(store: Store, side: ListsLike | TableLike, options: ScoringOptions) ->
         if is_saved or "." not in side:
             return replace(options, setup=side)
     concept_file = isinstance(side, str | os.PathLike) and Path(side).suffix.lower() in SUFFIXES
-    id_headings = {"id", "ids", Roles.of(options.column).headings.get("id")}
+    id_headings = {"id", "ids", "file_name", "filename", "filepath", Roles.of(options.column).headings.get("id")}
     if concept_file or (isinstance(side, Mapping) and id_headings.isdisjoint(side)):
         return replace(options, concepts=side)
     return replace(options, predictions=side)

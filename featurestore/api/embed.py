@@ -1,50 +1,53 @@
 """`embed`: images into the cache, and a dataset version that lists them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from featurestore import jobs
 from featurestore.encoders.identity import Profile
-from featurestore.errors import FeaturestoreError, UsageError
+from featurestore.errors import FeaturestoreError, UsageError, listing
 from featurestore.images import seen
 from featurestore.images.failures import Failure
-from featurestore.images.layout import Columns, compile_layout, folder_labels, layout_columns
+from featurestore.images.layout import compile_layout
+from featurestore.images.objects import with_objects
+from featurestore.images.scaling import NumbersLike, Reading
 from featurestore.images.seen import Row
 from featurestore.images.sources import Patterns, Source, find_images
 from featurestore.keys import as_keys
-from featurestore.notices import with_notices
+from featurestore.notices import notice, with_notices
 from featurestore.plumbing.progress import progress_bar
 from featurestore.plumbing.text import PathLike
 from featurestore.results import Result
 from featurestore.store.cache import LackingError
 from featurestore.store.compaction import keep_only
+from featurestore.store.drafting import Drafter
 from featurestore.store.encoder_choice import check_model
-from featurestore.store.history import Content
-from featurestore.store.inheritance import Draft
+from featurestore.store.history import Version
 from featurestore.store.origins import Origin, note_origin
-from featurestore.store.publishing import Policy, followed, publish
+from featurestore.store.publishing import Policy, followed, publish, readable_rows
 from featurestore.store.records import check_name
-from featurestore.store.rows import key_column, keys_of
+from featurestore.store.rows import keys_of
+from featurestore.store.stock import Stock
 from featurestore.store.store import Store, StoreLike, as_store
-from featurestore.store.thumbnails import thumbnail_keys
-from featurestore.tables.ids import joined_columns
+from featurestore.tables.boxes import read_true_boxes
 from featurestore.tables.reader import TableLike, read_table
 from featurestore.tables.roles import ColumnsLike, Roles
-from featurestore.tables.table import Table
 from featurestore.view.sentences import cache_sentences
+from featurestore.view.view import open_view
 
 _ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
 class Embedded(Result):
-    """`rows` counts the dataset. `encoded` and `cached` count the source's images; a copy counts as cached."""
+    """`rows` counts the dataset. `encoded` and `cached` count the source's images; a copy counts as cached.
+
+    `labels` has the number of rows with each label.
+    """
 
     name: str
     version: str
@@ -56,6 +59,7 @@ class Embedded(Result):
     removed: int
     failed: list[Failure]
     columns: tuple[str, ...]
+    labels: dict[str, int]
 
 
 @with_notices
@@ -69,6 +73,10 @@ def embed(
     resize: str | None = None,
     labels: TableLike | None = None,
     column: ColumnsLike = None,
+    boxes: PathLike | None = None,
+    classes: PathLike | None = None,
+    range: NumbersLike = None,
+    bands: NumbersLike = None,
     layout: str | None = None,
     no_labels: bool = False,
     include: Sequence[str] = (),
@@ -87,28 +95,34 @@ def embed(
         raise UsageError("--no-labels can't go with --labels or --layout. Leave one out.")
     if layout:
         compile_layout(layout)
+    if classes is not None and boxes is None:
+        raise UsageError("--classes names the classes of --boxes. Give that too.")
+    Reading.chosen(range, bands)
     store.check_vacant()
     patterns = Patterns(*([value] if isinstance(value, str) else tuple(value) for value in (include, exclude)))
     before_listing = store.versions.history(name)
     roles = Roles.of(column)
     found = find_images(source, patterns, roles if labels is None else roles.optional)
+    objects = None
+    if boxes is not None:
+        found, objects = with_objects(found, read_true_boxes(boxes, classes=classes))
     table = None if labels is None else read_table(labels, roles=roles)
-    if found.files and not found.files[0].shard:  # A mistake in these should show before hours of encoding.
-        _given_columns([file.name for file in found.files], found, table, layout, quiet=True)
+    drafter = Drafter(source=found, objects=objects, labels=table, layout=layout, no_labels=no_labels, prefix=id_prefix)
+    drafter.check()
 
     with store.writing(resumes=_purpose(store, choice, name, found, patterns)):
         check_model(store, choice)
         started = followed(store, name, "images", append=append)
         started = started if before_listing.forked else before_listing
         current = started.current()
-        job = jobs.Job(name, choice, patterns, thumbnails)
-        columns = _Columns(table, layout, no_labels, current.content if current else None)
+        _check_same_kind_of_rows(current, boxes=boxes is not None, force=force and not append)
+        job = jobs.Job(name, choice, patterns, thumbnails, Reading.chosen(range, bands, _readings(store, current)))
         encoded: set[bytes] = set()
-        for attempt in range(1, _ATTEMPTS + 1):
+        for attempt in count(1):
             rows, failed, fresh = _extract(store, found, job, ray)
             encoded |= fresh
             _check_readable(source, rows, failed, force=force)
-            draft = _draft(found, rows, failed, columns, id_prefix)
+            draft = drafter.draft(rows, failed, current.content if current else None)
             try:
                 change = publish(store, draft, started, Policy(append, force, keep_labels))
                 break
@@ -120,24 +134,49 @@ def embed(
             id_prefix,
             files=_files_that_name_images(found, rows),
             owner=store.versions.history(name).owner(change.version),
+            image_column=roles.headings.get("image"),
         )
         note_origin(store.records, name, origin, keys_of(draft.rows))
         # A broken-off run may have staged pictures that the source has since lost.
         keep_only(store.cache("images"), keys_of(draft.rows), markers=store.objects.staged("markers/images/"))
-        cache_sentences(store, change.version.reference)
+        view = open_view(store, change.version.reference)
+        cache_sentences(view)
+    _note_scales(rows)
     content = change.version.content
     return Embedded(
         name=name,
         version=change.version.id,
         rows=content.rows,
         encoded=len(encoded),
-        cached=len(rows) - len(encoded),
+        cached=len(draft.rows) - len(encoded),
         added=change.added,
         changed=change.changed,
         removed=change.removed,
         failed=list(draft.failed),
         columns=content.user_columns,
+        labels=view.labels.counts(),
     )
+
+
+def _check_same_kind_of_rows(current: Version | None, *, boxes: bool, force: bool) -> None:
+    if current and current.content.rows and ("BOX" in current.content.columns) != boxes and not force:
+        has, remedy = ("whole images", "Give the objects") if boxes else ("objects", "Add --boxes, or give the images")
+        raise FeaturestoreError(f"Dataset {current.dataset} has a row for each of its {has}. {remedy} another --name.")
+
+
+def _readings(store: Store, current: Version | None) -> list[Reading]:
+    """A dataset remembers --range and --bands in its rows."""
+    if not current or "DECODING" not in current.content.columns:
+        return []
+    texts = readable_rows(store, current)["DECODING"].unique().drop_null()
+    return [Reading.parse(text) for text in texts.to_pylist()]
+
+
+def _note_scales(rows: list[Row]) -> None:
+    scales = sorted({scale for text in {row.decoding for row in rows} if (scale := Reading.parse(text).scale)})
+    if scales:
+        listed = listing((f"{low:g} to {high:g}" for low, high in scales), 3)
+        notice(f"Deep images each have their own scale ({listed}). --range LOW,HIGH sets one for the whole dataset.")
 
 
 def _purpose(store: Store, choice: Profile, name: str, source: Source, patterns: Patterns) -> str:
@@ -167,19 +206,22 @@ def _check_readable(source: PathLike, rows: list[Row], failed: list[Failure], *,
 def _extract(
     store: Store, source: Source, job: "jobs.Job", ray: str | None
 ) -> tuple[list[Row], list[Failure], set[bytes]]:
-    memory = f"{source.location} {job.patterns if source.files and source.files[0].shard else ''}"
+    shard = source.files[0] if source.files and source.files[0].shard else None
+    memory = repr((source.location, str(job.reading), shard and (job.patterns, shard.image_column)))
     known = seen.recall(memory, source.files) if store.declaration() else {}
     if known:
-        recalled = list(chain.from_iterable(known.values()))
-        lacking = store.cache("images").lacks(as_keys(row.key for row in recalled))
-        if job.thumbnails:
-            have = thumbnail_keys(store.records, job.dataset)
-            lacking |= np.array([row.key not in have for row in recalled], bool)
-        for at in np.flatnonzero(lacking):
-            known.pop(recalled[at].file, None)
+        wanted = [
+            (file.name, key)
+            for file in source.files
+            for row in known.get(file.name, ())
+            for key in row.vector_keys(file.boxes)
+        ]
+        lacks = Stock(store, job.dataset, thumbnails=job.thumbnails).lacks(as_keys(key for _, key in wanted))
+        for at in np.flatnonzero(lacks.anything):
+            known.pop(wanted[at][0], None)
     rows, failed, encoded = list(chain.from_iterable(known.values())), list(source.failed), set()
     if files := [file for file in source.files if file.name not in known]:
-        with progress_bar(None if files[0].shard else len(files), "images") as bar:
+        with progress_bar(None if shard else sum(len(file.boxes) or 1 for file in files), "images") as bar:
             if ray:
                 result = jobs.extract_on_ray(store, files, job, address=ray, on_progress=bar.update)
             else:
@@ -193,72 +235,3 @@ def _extract(
         id = Counter(row.id for row in rows).most_common(1)[0][0]
         raise FeaturestoreError(f"The source has several images with the id {id}. Make their ids distinct.")
     return rows, sorted(failed), encoded
-
-
-def _text(cells: Sequence[str | None]) -> pa.Array:
-    return pa.array(cells, pa.string())
-
-
-def _as_arrays(columns: Columns) -> dict[str, pa.Array]:
-    return {name: _text(cells) for name, cells in columns.items()}
-
-
-def _overlaid(columns: Mapping[str, pa.Array], above: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-    return {**columns, **{name: pc.coalesce(cells, columns.get(name, cells)) for name, cells in above.items()}}
-
-
-def _given_columns(
-    ids: list[str], source: Source, table: Table | None, layout: str | None, *, quiet: bool
-) -> dict[str, pa.Array]:
-    columns = _as_arrays(layout_columns(ids, layout, strict=True)) if layout else {}
-    return _overlaid(
-        columns, joined_columns(table, _text(ids), sources=lambda: [source.location], quiet=quiet) if table else {}
-    )
-
-
-@dataclass(frozen=True)
-class _Columns:
-    """What the user says of columns, and what the dataset had `before`."""
-
-    table: Table | None
-    layout: str | None
-    no_labels: bool
-    before: Content | None
-
-    @property
-    def kept_layout(self) -> str | None:
-        remembered = self.before.layout if self.before else None
-        if self.no_labels:
-            return ""
-        if self.table and "label" in self.table and not self.layout:
-            return remembered or ""
-        return self.layout or remembered
-
-
-def _draft(source: Source, rows: list[Row], failed: list[Failure], asked: _Columns, prefix: str) -> Draft:
-    ids, layout = [row.id for row in rows], asked.kept_layout
-    brought = [source.columns[id] for id in ids] if source.columns else [row.columns for row in rows]
-    names = set(chain.from_iterable(brought)) - ({"label"} if asked.no_labels else set())
-    columns = {name: _text([cells.get(name) for cells in brought]) for name in names}
-    columns = _overlaid(columns, _given_columns(ids, source, asked.table, asked.layout, quiet=False))
-    if "key" in columns:
-        columns["source_key"] = columns.pop("key")
-
-    def defaults_of(paths: list[str], fewest: int = 1) -> Columns:
-        if layout:
-            return layout_columns([path.removeprefix(prefix) for path in paths], layout, strict=False)
-        return folder_labels(paths, fewest=fewest) if layout is None and "label" not in columns else {}
-
-    # Once a dataset is labelled by its folders, they go on naming the labels, even if only one is left.
-    labelled = asked.before and "label" in asked.before.columns
-    paths = [prefix + id for id in ids] if layout else [row.id.removeprefix(f"{row.file}/") for row in rows]
-    keys = key_column(as_keys(row.key for row in rows))
-    return Draft(
-        "images",
-        pa.table({"id": _text([prefix + id for id in ids]), "key": keys, **columns}),
-        [Failure(prefix + failure.id, failure.reason) for failure in failed],
-        defaults=_as_arrays(defaults_of(paths, 1 if labelled else 2)),
-        defaults_of=defaults_of,
-        dropped=("label",) if asked.no_labels else (),
-        layout=layout,
-    )

@@ -44,6 +44,8 @@ def explain(
     seed: int = LbeeOptions.seed,
     report: PathLike | None = None,
     images: PathLike | None = None,
+    truth: PathLike | None = None,
+    predicted: PathLike | None = None,
 ) -> analysis.Explanations:
     """Sentences that describe where the model fails. Confidence is the table's, or else ORCA-R's."""
     options = ScoringOptions(
@@ -58,7 +60,7 @@ def explain(
         where=where,
     )
     lbee = LbeeOptions(split=split, margin=margin, clusters=clusters, per_cluster=per_cluster, pool=pool, seed=seed)
-    delivery = Delivery(report=report, images=images)
+    delivery = Delivery(report=report, images=images, truth=truth, predicted=predicted)
     delivery.check([*options.inputs, sentences, relevance], [])
     subject = make_subject(open_view(as_store(store), name), options)
     result = analysis.explain(

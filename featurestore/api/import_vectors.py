@@ -23,6 +23,7 @@ from featurestore.store.records import check_name
 from featurestore.store.rows import key_column
 from featurestore.store.segments import SEGMENT_ROWS
 from featurestore.store.store import Store, StoreLike, as_store
+from featurestore.tables.class_columns import with_one_hot_label
 from featurestore.tables.ids import joined_columns
 from featurestore.tables.reader import TableLike, read_table
 from featurestore.tables.roles import ColumnsLike, Roles
@@ -132,7 +133,8 @@ def import_vectors(
     table.check_distinct(row_ids)
     columns = {own: table.texts(own).fill_null(BLANK) for own in columns if own != "id"}
     if labels is not None:
-        for own, cells in joined_columns(read_table(labels, roles=roles), row_ids, sources=lambda: [name]).items():
+        table = with_one_hot_label(read_table(labels, roles=roles), ())
+        for own, cells in joined_columns(table, row_ids, sources=lambda: [name]).items():
             columns[own] = pc.coalesce(cells, columns.get(own, cells))
     if id_prefix:
         row_ids = pc.binary_join_element_wise(id_prefix, row_ids, "")

@@ -47,6 +47,8 @@ def score(
     out: PathLike | None = None,
     report: PathLike | None = None,
     images: PathLike | None = None,
+    truth: PathLike | None = None,
+    predicted: PathLike | None = None,
 ) -> scoring.Scores:
     """Failure detection from concepts, a user's predictions, or both. `review` is a share, such as "5%"."""
     options = ScoringOptions(
@@ -61,7 +63,7 @@ def score(
         where=where,
         allow_seen=allow_seen,
     )
-    delivery = Delivery(out=out, report=report, images=images)
+    delivery = Delivery(out=out, report=report, images=images, truth=truth, predicted=predicted)
     delivery.check(options.inputs, ["id"], sometimes=QUEUE_COLUMNS, one_of=["confidence", "performance"])
     if threshold is not None and (review is not None or not math.isfinite(threshold)):
         raise UsageError("Give either a finite --threshold or --review, not both.")

@@ -1,33 +1,33 @@
-"""The one decoder: bytes to the picture that a person sees in a viewer, and on to a model's input.
+"""The one decoder: bytes to the picture that a person sees in a viewer.
 
-What a store's vectors mean depends on this file, so its results must not change.
+What a store's vectors mean depends on this, so the pixels for a file and a `Reading` must never change. A file that
+needs other pixels gets a reading that says so, and with it another key.
 """
 
 import io
 import struct
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageChops, ImageFile, ImageOps
 
 from featurestore import limits
-from featurestore.encoders.identity import Pixels, Preprocessing
-from featurestore.errors import FeaturestoreError
+from featurestore.images import profiles, rasters
+from featurestore.images.failures import UnreadableError, check_pixels
+from featurestore.images.rasters import Raster
+from featurestore.images.scaling import Reading, eight_bits, own_scale
 
-THUMBNAIL_SIDE = 160
+PLAIN = Reading()
 # Named, because Pillow's EPS reader would hand an untrusted file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "JPEG2000", "PPM", "ICO", "QOI", "TGA")
-_FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
-_LONGEST_WHOLE_RESIZE = 16
-_DRAFT_MARGIN = 6  # At 3 times the model's size, too little of the tolerance of `fast` is left for bf16.
-_SMOOTH = 3  # Mean absolute second difference, in grey levels.
-
-
-class UnreadableError(FeaturestoreError):
-    """The message is the reason, without the file's name."""
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_FILLERS = (b"\x00" * 64, b"\xa5\x5a" * 32)
+_QUARTER_TURNS = (5, 6, 7, 8)
 
 
 @cache
@@ -42,44 +42,118 @@ def _readers() -> list[tuple[Any, Any]]:
     return readers
 
 
-def _open(data: bytes) -> Image.Image:
+def open_image(stream: BinaryIO) -> ImageFile.ImageFile:
     """As `Image.open` does, but without its limit on pixels, which only a global setting could change."""
+    head = stream.read(16)
+    if not head:
+        raise UnreadableError("the file is empty")
     for reader, accepts in _readers():
         with suppress(SyntaxError, IndexError, TypeError, struct.error):
-            if not accepts or accepts(data[:16]) is True:
-                return reader(io.BytesIO(data), "")
-    if data[4:11] in (b"ftyphei", b"ftypmif") and not find_spec("pillow_heif"):
+            if not accepts or accepts(head) is True:
+                stream.seek(0)
+                return reader(stream, "")
+    if head[4:11] in (b"ftyphei", b"ftypmif") and not find_spec("pillow_heif"):
         raise UnreadableError('HEIC needs a decoder that this install lacks; install "featurestore[heic]"')
-    raise UnreadableError(f"not an image in a format that can be read; it begins {data[:16]!r}")
+    raise UnreadableError(f"not an image in a format that can be read; it begins {head!r}")
 
 
-def decode(data: bytes, *, needed: int | None = None, most_pixels: int = limits.IMAGE_PIXELS) -> Image.Image:
-    """The first frame, upright, in sRGB, on white. A JPEG may shrink while it has `needed` pixels a side."""
-    if not data:
-        raise UnreadableError("the file is empty")
+@contextmanager
+def as_unreadable() -> Iterator[None]:
+    """Image libraries raise errors of nearly every kind on damaged files."""
     try:
-        image = _open(data)
-        if (area := image.width * image.height) > limits.IMAGE_PIXELS:
-            raise Image.DecompressionBombError
-        if needed:
-            image.draft(None, (needed, needed))
-        if image.width * image.height > most_pixels:
-            raise Image.DecompressionBombError
-        image.load()
-        with suppress(SyntaxError, ValueError, TypeError, OSError):  # Viewers show a photo whose EXIF is broken.
-            ImageOps.exif_transpose(image, in_place=True)
-        image = _as_seen(image)
-        image.info["drafted"] = image.width * image.height < area
-        return image
-    except Image.DecompressionBombError:
-        raise UnreadableError(f"it has more pixels than the limit of {most_pixels:,}") from None
+        yield
     except UnreadableError:
         raise
-    except Exception as error:  # Pillow's readers raise errors of nearly every kind on damaged files.
+    except Exception as error:
         raise UnreadableError(f"damaged image: {error or type(error).__name__}") from error
 
 
-def _as_seen(image: Image.Image) -> Image.Image:
+def upright_size(stream: BinaryIO) -> tuple[int, int]:
+    with as_unreadable():
+        image = open_image(stream)
+        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+        return (image.height, image.width) if turned else image.size
+
+
+def _raster(data: bytes, bands: tuple[int, ...], most_pixels: int) -> Raster | None:
+    if data.startswith(rasters.TIFF_SIGNATURES):
+        return rasters.read_tiff(data, bands, most_pixels)
+    opened = open_image(io.BytesIO(data))
+    check_pixels(opened.width * opened.height, most_pixels)
+    return rasters.read_png(data, opened) if rasters.is_deep_png(data) else rasters.read_grey(opened)
+
+
+def _looks_plain(data: bytes, reading: Reading, image: Image.Image) -> bool:
+    """Whether the plain way gives this picture too, but for rounding."""
+    with suppress(UnreadableError):
+        plain = decode(data, replace(PLAIN, profile=reading.profile))
+        return plain.size == image.size and np.max(ImageChops.difference(plain, image).getextrema()) <= 1
+    return False
+
+
+def reading_of(data: bytes, asked: Reading = PLAIN, *, most_pixels: int = limits.IMAGE_PIXELS) -> Reading:
+    """How this file must be decoded, given the user's options. They leave an everyday picture as it is."""
+    is_jpeg = data.startswith(_JPEG_START)
+    if is_jpeg and b"ICC_PROFILE" not in data:
+        return PLAIN
+    with as_unreadable():
+        raster = None if is_jpeg else _raster(data, asked.bands, most_pixels)
+        profile = raster.profile if raster else open_image(io.BytesIO(data)).info.get("icc_profile")
+        plain = Reading(profile=isinstance(profile, bytes) and profiles.is_srgb_in_name_only(profile))
+        if not raster:
+            return plain
+        if asked.range and raster.values.dtype != np.uint8:
+            return replace(plain, range=asked.range, bands=raster.bands)
+        scale = own_scale(raster)
+        own = replace(plain, bands=raster.bands, scale=scale)
+        return plain if not raster.bands and _looks_plain(data, own, _as_seen(eight_bits(raster, scale), own)) else own
+
+
+def _loaded(data: bytes, needed: int | None, most_pixels: int) -> tuple[Image.Image, int]:
+    """The picture, and by how much it has shrunk."""
+    image = open_image(io.BytesIO(data))
+    check_pixels(image.width * image.height, limits.IMAGE_PIXELS)
+    full = image.size
+    if needed:
+        image.draft(None, (needed, needed))
+    check_pixels(image.width * image.height, most_pixels)
+    image.load()
+    return image, round(max(full) / max(image.size))
+
+
+def _loaded_without_end(data: bytes, needed: int | None, most_pixels: int) -> tuple[Image.Image, int]:
+    """A JPEG lacks only its end marker if what is put in that place changes no pixel."""
+    first, second = (_loaded(data + filler + _JPEG_END, needed, most_pixels) for filler in _FILLERS)
+    if ImageChops.difference(first[0], second[0]).getbbox(alpha_only=False):
+        raise UnreadableError("damaged image: the file is truncated")
+    return first
+
+
+def decode(
+    data: bytes, reading: Reading | None = None, *, needed: int | None = None, most_pixels: int = limits.IMAGE_PIXELS
+) -> Image.Image:
+    """The first frame, upright, in sRGB, on white. A JPEG may shrink while it has `needed` pixels a side."""
+    reading = reading or reading_of(data, most_pixels=most_pixels)
+    with as_unreadable():
+        scale = reading.range or reading.scale
+        raster = _raster(data, reading.bands, most_pixels) if scale else None
+        if raster and scale:
+            image, shrunk = eight_bits(raster, scale), 1
+        else:
+            try:
+                image, shrunk = _loaded(data, needed, most_pixels)
+            except OSError:
+                if not data.startswith(_JPEG_START):
+                    raise
+                image, shrunk = _loaded_without_end(data, needed, most_pixels)
+        image = _as_seen(image, reading)
+        image.info["full_size"] = (shrunk * image.width, shrunk * image.height)
+        return image
+
+
+def _as_seen(image: Image.Image, reading: Reading) -> Image.Image:
+    with suppress(SyntaxError, ValueError, TypeError, OSError):  # Viewers show a photo whose EXIF is broken.
+        ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _eight_bits(image)
@@ -90,12 +164,7 @@ def _as_seen(image: Image.Image) -> Image.Image:
     if image.mode not in ("L", "RGB", "CMYK"):
         image = image.convert("RGB")
     if profile:
-        with suppress(ImageCms.PyCMSError, OSError, TypeError):  # Viewers ignore a broken or unfit profile.
-            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            if "srgb" not in ImageCms.getProfileDescription(source).lower():
-                image = (
-                    ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-                )
+        image = profiles.to_srgb(image, profile, whatever_its_name=reading.profile)
     if image.mode != "RGB":
         image = image.convert("RGB")
     if alpha:
@@ -106,7 +175,7 @@ def _as_seen(image: Image.Image) -> Image.Image:
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:
-    """16-bit integers and floats in 0 to 1 keep their scale. Other values have none, and are stretched."""
+    """The plain way, which is used only where it gives the raster's own scale."""
     raw = np.asarray(image)
     values = np.nan_to_num(raw.astype(np.float32), copy=False, posinf=0, neginf=0)
     low, high = float(values.min()), float(values.max())
@@ -119,53 +188,3 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     if isinstance(clear := image.info.get("transparency"), int):
         grey.putalpha(Image.fromarray(raw != clear).convert("L"))
     return grey
-
-
-def fit(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
-    """Resize as open_clip does, to the pixel."""
-    height, width = preprocessing.size
-    method = _FILTERS[preprocessing.interpolation]
-    if preprocessing.resize == "squash":
-        return np.asarray(image.resize((width, height), method))
-    ratios = image.width / width, image.height / height
-    if preprocessing.resize == "pad":
-        size = max(1, round(image.width / max(ratios))), max(1, round(image.height / max(ratios)))
-        page = Image.new("RGB", (width, height), (preprocessing.fill,) * 3)
-        page.paste(image.resize(size, method), ((width - size[0]) // 2, (height - size[1]) // 2))
-        return np.asarray(page)
-    if width == height:
-        size = width * image.width // min(image.size), height * image.height // min(image.size)
-    else:
-        size = round(image.width / min(ratios)), round(image.height / min(ratios))
-    left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
-    if max(ratios) <= _LONGEST_WHOLE_RESIZE * min(ratios):
-        return np.asarray(image.resize(size, method).crop((left, top, left + width, top + height)))
-    # A long strip would grow to gigabytes before its centre is cut out.
-    x, y = image.width / size[0], image.height / size[1]
-    box = left * x, top * y, min(image.width, (left + width) * x), min(image.height, (top + height) * y)
-    return np.asarray(image.resize((width, height), method, box=box))
-
-
-def prepare(
-    data: bytes, preprocessing: Preprocessing, precision: str, *, most_pixels: int = limits.IMAGE_PIXELS
-) -> tuple[Pixels, Image.Image]:
-    """The model's input, and the picture. At `fast` precision, a large JPEG is decoded at a fraction of its size.
-
-    That flips the last bit of some pixels, which CLIP notices in a smooth picture, so such a one is decoded in full.
-    """
-    needed = _DRAFT_MARGIN * max(preprocessing.size)
-    image = decode(data, needed=needed if precision == "fast" else None, most_pixels=most_pixels)
-    pixels = fit(image, preprocessing)
-    if image.info["drafted"] and np.abs(np.diff(pixels[..., 1].astype(np.int16), 2)).mean() < _SMOOTH:
-        del image
-        return prepare(data, preprocessing, "exact", most_pixels=most_pixels)
-    return pixels, image
-
-
-def thumbnail(image: Image.Image) -> bytes:
-    """A small JPEG with none of the original's metadata."""
-    scale = min(1.0, THUMBNAIL_SIDE / max(image.size))
-    small = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), reducing_gap=2)
-    small.info = {}
-    small.save(jpeg := io.BytesIO(), "JPEG", quality=80)
-    return jpeg.getvalue()

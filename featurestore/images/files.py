@@ -18,12 +18,18 @@ SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
 class SourceFile(NamedTuple):
-    """An image, or a shard of many. Its bytes are the same for as long as its `stamp` is; None promises nothing."""
+    """An image, or a shard of many. Its bytes are the same for as long as its `stamp` is; None promises nothing.
+
+    With `boxes`, those are embedded in place of the whole. They were drawn on a photo of that `aspect`.
+    """
 
     name: str
     location: str
     stamp: str | None
     shard: bool = False
+    boxes: tuple[str, ...] = ()
+    aspect: float | None = None
+    image_column: str | None = None
 
 
 def is_hidden(id: str) -> bool:

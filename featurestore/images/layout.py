@@ -2,18 +2,84 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from featurestore.errors import FeaturestoreError, UsageError, listing
+from featurestore.tables.splits import splits_in
 
 Columns = dict[str, list[str | None]]
+_NEVER_A_CLASS = frozenset({"images", "imgs", "img", "jpegimages"})
+_SELDOM_A_CLASS = _NEVER_A_CLASS | {
+    "image",
+    "photos",
+    "pictures",
+    "data",
+    "files",
+    "frames",
+    "rgb",
+    "jpg",
+    "jpeg",
+    "png",
+}
+_SPLIT_FILLER = re.compile(r"(?i)train(ing)?|test(ing)?|val(id|idation)?|dev|set|split|data|images?|seg|[\W\d_]")
+_IMG2DATASET = re.compile(r"(?:^|/)00\d{3}/\d+\.\w+$")
 
 
-def folder_labels(ids: Sequence[str], *, fewest: int = 2) -> Columns:
-    """The name of each image's own folder, where the images lie in at least `fewest` subfolders."""
-    folders = [id.rpartition("/")[0] for id in ids]
-    if len(set(folders) - {""}) < fewest:
-        return {}
-    return {"label": [folder.rpartition("/")[2] or None for folder in folders]}
+def _is_split(name: str) -> bool:
+    """`val2017` is one, and `bullet_train` is not."""
+    return bool(splits_in(name)) and not _SPLIT_FILLER.sub("", name)
+
+
+def _is_split_level(names: set[str]) -> bool:
+    splits = set(filter(_is_split, names))
+    kinds = {kind for name in splits for kind in splits_in(name)}
+    return splits == names or (len(kinds) > 1 and 2 * len(splits) >= len(names))
+
+
+@dataclass(frozen=True)
+class Folders:
+    """What a source's folders stand for. Those at the depth `split` are splits, and those at `skipped` say nothing."""
+
+    split: int | None
+    skipped: frozenset[int]
+
+    @classmethod
+    def of(cls, paths: Sequence[str], *, has_classes: bool = False) -> "Folders":
+        """In a dataset that `has_classes`, a folder `train` with nothing beside or below it is the vehicle."""
+        levels: dict[int, set[str]] = {}
+        for folder in {path.rpartition("/")[0] for path in paths} - {""}:
+            for depth, name in enumerate(folder.split("/")):
+                levels.setdefault(depth, set()).add(name)
+        split = next((depth for depth, names in sorted(levels.items()) if _is_split_level(names)), None)
+        if has_classes and split == len(levels) - 1 and levels[split] == {"train"}:
+            split = None
+        wrappers = {depth for depth in range(split or 0) if len(levels[depth]) == 1}
+        plain = {depth for depth, names in levels.items() if len(names) == 1 and min(names).lower() in _SELDOM_A_CLASS}
+        return cls(split, frozenset(wrappers | plain))
+
+    def label(self, path: str) -> str | None:
+        """The deepest folder that can be a class."""
+        folders = path.split("/")[: -2 if _IMG2DATASET.search(path) else -1]
+        for depth, name in reversed(list(enumerate(folders))):
+            if depth != self.split and depth not in self.skipped and name.lower() not in _NEVER_A_CLASS:
+                return name or None
+        return None
+
+    def columns(self, paths: Sequence[str], *, fewest: int = 2) -> Columns:
+        """`split` if there are splits, and `label` where the images lie in at least `fewest` class folders."""
+        columns: Columns = {}
+        labels = list(map(self.label, paths))
+        if len({path.rpartition("/")[0] for path, label in zip(paths, labels, strict=True) if label}) >= fewest:
+            columns["label"] = labels
+        if (depth := self.split) is not None:
+            columns["split"] = [path.split("/")[depth] if path.count("/") > depth else None for path in paths]
+        return columns
+
+
+def own_folders(paths: Sequence[str], folders: Folders) -> list[str | None]:
+    """The name of each image's own folder, where that is not its class."""
+    names = [path.rpartition("/")[0].rpartition("/")[2] for path in paths]
+    return [name if name and name != folders.label(path) else None for name, path in zip(names, paths, strict=True)]
 
 
 def compile_layout(layout: str) -> re.Pattern[str]:

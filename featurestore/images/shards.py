@@ -2,25 +2,27 @@
 
 import json
 import lzma
+import re
 import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
-from pathlib import Path
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from featurestore import limits
-from featurestore.errors import FeaturestoreError
+from featurestore.errors import FeaturestoreError, listing
+from featurestore.images.companions import SIDECARS, plain_fields, sidecar_columns
 from featurestore.images.files import SourceFile, is_hidden, is_image, open_stream, printable, read_image_bytes
 from featurestore.plumbing.objects import UnavailableError
 from featurestore.tables.table import heading
 
-_SIDECARS = {"cls": "label", "txt": "caption", "json": None}
+_USUAL_HEADINGS = ("image", "img", "jpg", "jpeg", "png", "webp", "pixel_values")
+_NOT_THE_PICTURE = re.compile(r"(?i)seg|mask|depth|label|annot|normal|flow|thumb|audio|wav|video|embed|^gt$")
 
 
 class Picture(NamedTuple):
@@ -31,7 +33,7 @@ class Picture(NamedTuple):
     columns: Mapping[str, str] = {}
 
 
-def read_pictures(file: SourceFile) -> Iterator[Picture]:
+def read_pictures(file: SourceFile) -> Generator[Picture, None, None]:
     """A broken shard is an error, not a failed image: nothing says how many rows it would take along."""
     if not file.shard:
         try:
@@ -55,14 +57,6 @@ def read_pictures(file: SourceFile) -> Iterator[Picture]:
         ) from error
 
 
-def _columns(record: Mapping[str, Any]) -> dict[str, str]:
-    return {
-        printable(heading(name)): printable(str(value))
-        for name, value in record.items()
-        if isinstance(value, str | int | float) and heading(name) not in ("id", "key", "")
-    }
-
-
 class _WholeHeader(tarfile.TarInfo):
     """tarfile takes a missing or broken header for the archive's end, which would lose rows unseen."""
 
@@ -76,6 +70,17 @@ class _WholeHeader(tarfile.TarInfo):
             raise tarfile.ReadError(f"it is cut short or damaged: {error}") from error
 
 
+def _sample(file: SourceFile, images: list[tuple[str, bytes | str]], columns: dict[str, str]) -> list[Picture]:
+    """Beside 0.jpg, 0.seg.png is a part of the sample and no picture of its own."""
+    kinds = [name.rpartition("/")[2].partition(".")[2].rpartition(".")[0] for name, _ in images]
+    is_part = [bool(_NOT_THE_PICTURE.search(kind) or (kind and columns and "" in kinds)) for kind in kinds]
+    return [
+        Picture(f"{file.name}/{name}", data, columns)
+        for (name, data), part in zip(images, is_part, strict=True)
+        if not part or all(is_part)
+    ]
+
+
 def _in_tar(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
     """Neighbouring members whose names agree up to the first dot are one sample, as in WebDataset."""
     sample, images, columns = "", list[tuple[str, bytes | str]](), dict[str, str]()
@@ -87,7 +92,7 @@ def _in_tar(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
             folder, _, base = name.rpartition("/")
             stem, _, suffix = base.partition(".")
             if sample != f"{folder}/{stem}" or len(images) >= 16:
-                yield from (Picture(f"{file.name}/{id}", data, columns) for id, data in images)
+                yield from _sample(file, images, columns)
                 sample, images, columns = f"{folder}/{stem}", [], {}
             content = archive.extractfile(member) if member.isfile() else None
             if is_image(name):
@@ -95,37 +100,50 @@ def _in_tar(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
                     images.append((name, f"it has more bytes than the limit of {limits.IMAGE_BYTES:,}"))
                 else:
                     images.append((name, content.read() if content else "a link in an archive isn't followed"))
-            elif content and suffix in _SIDECARS and member.size <= limits.CELL_CHARACTERS:
-                with suppress(ValueError, AttributeError, RecursionError):
-                    text = content.read().decode("utf-8-sig").strip()
-                    columns |= _columns({column: text} if (column := _SIDECARS[suffix]) else json.loads(text))
-    yield from (Picture(f"{file.name}/{id}", data, columns) for id, data in images)
+            elif content and suffix.lower() in SIDECARS and member.size <= limits.CELL_CHARACTERS:
+                columns |= sidecar_columns(suffix, content.read())
+    yield from _sample(file, images, columns)
 
 
-def _image_column(schema: pa.Schema) -> str | None:
-    def holds_bytes(kind: pa.DataType) -> bool:
-        if pa.types.is_struct(kind):
-            return any(part.name == "bytes" and holds_bytes(part.type) for part in kind)
-        return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
-
-    names = [column.name for column in schema if holds_bytes(column.type)]
-    return min(names, key=lambda name: name.lower() not in ("image", "img", "jpg"), default=None)
-
-
-def image_column(file: Path) -> str | None:
-    try:
-        return _image_column(pq.read_schema(file))
-    except (pa.ArrowException, OSError) as error:
-        raise FeaturestoreError(f"{file} can't be read as Parquet: {error}") from error
-
-
-def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
-    """The names that Hugging Face keeps for class numbers."""
+def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
+    """What Hugging Face declares of each column."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: dict(enumerate(kind["names"])) for name, kind in features.items() if "names" in kind}
+        return {name: kind for name, kind in features.items() if isinstance(kind, dict)}
     except (TypeError, KeyError, ValueError, AttributeError):
         return {}
+
+
+def _holds_bytes(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return any(part.name == "bytes" and _holds_bytes(part.type) for part in kind)
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+
+
+def _image_column(schema: pa.Schema, file: SourceFile) -> str | None:
+    """The one that the user named, or else the one that is declared or called an image."""
+    names = [column.name for column in schema if _holds_bytes(column.type)]
+    if not names:
+        return None
+    if file.image_column:
+        fitting = [name for name in names if heading(name) == file.image_column]
+    else:
+        declared = [name for name in names if _features(schema).get(name, {}).get("_type") == "Image"]
+        usual = [name for name in declared or names if name.lower() in _USUAL_HEADINGS]
+        fitting = usual[:1] or [name for name in declared or names if not _NOT_THE_PICTURE.search(name)]
+    if len(fitting) != 1:
+        raise FeaturestoreError(
+            f"{file.location} has bytes in {listing(names)}. Name the images' column with --column image=HEADING."
+        )
+    return fitting[0]
+
+
+def holds_bytes(file: SourceFile) -> bool:
+    """Whether a Parquet file has a column that could be images. One in a bucket isn't fetched to find out."""
+    try:
+        return file.location.startswith("s3://") or any(map(_holds_bytes, pq.read_schema(file.location).types))
+    except (pa.ArrowException, OSError) as error:
+        raise FeaturestoreError(f"{file.location} can't be read as Parquet: {error}") from error
 
 
 def _in_parquet(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
@@ -134,9 +152,14 @@ def _in_parquet(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
             shutil.copyfileobj(stream, copy := stack.enter_context(tempfile.TemporaryFile()))
             stream = copy
         parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        if not (column := _image_column(parquet.schema_arrow)):
+        if not (column := _image_column(parquet.schema_arrow, file)):
             return
-        names = _class_names(parquet.schema_arrow)
+        features = _features(parquet.schema_arrow)
+        names = {
+            name: dict(enumerate(kind["names"]))
+            for name, kind in features.items()
+            if isinstance(kind.get("names"), list)
+        }
         records = (record for batch in parquet.iter_batches(batch_size=32) for record in batch.to_pylist())
         for row, record in enumerate(records):
             cell = record.pop(column)
@@ -145,4 +168,5 @@ def _in_parquet(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
             id = f"{file.name}/{row:07}" + (f"/{path.rpartition('/')[2]}" if path else "")
             if record.get("id") is not None:
                 id = str(record["id"])
-            yield Picture(id, "the row has no image bytes" if data is None else data, _columns(record))
+            lacking = "the row has no image bytes" + (", only a path; list the paths in a table" if path else "")
+            yield Picture(id, lacking if data is None else data, plain_fields(record))

@@ -1,6 +1,8 @@
 """Users' text files, as bytes and as characters."""
 
 import os
+import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 
 from featurestore import limits
@@ -20,6 +22,23 @@ def existing(path: PathLike, *, most: int | None = None) -> Path:
             raise FeaturestoreError(f"{path} is a folder, where a file is needed.")
         limits.check(file.stat().st_size, most, path, "bytes")
     return file
+
+
+def files_by_stem(path: PathLike, suffixes: Collection[str]) -> dict[str, Path]:
+    """The files below a folder that have one of the suffixes, by their paths without it. Hidden ones are left out."""
+    folder, files = existing(path), dict[str, Path]()
+    if not folder.is_dir():
+        raise FeaturestoreError(f"{path} is a file, where a folder is needed.")
+    for place, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        below = "".join(f"{part}/" for part in Path(place).relative_to(folder).parts)
+        for name in names:
+            stem, dot, suffix = name.rpartition(".")
+            if not name.startswith(".") and dot + suffix.lower() in suffixes:
+                file, id = Path(place, name), unicodedata.normalize("NFC", below + stem)
+                if files.setdefault(id, file) is not file:
+                    raise FeaturestoreError(f"{files[id]} and {file} have the same name. Keep one of the two.")
+    return dict(sorted(files.items()))
 
 
 def read_text(path: PathLike, *, most: int = limits.TEXT_FILE_BYTES) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from featurestore.plumbing.text import PathLike
-from featurestore.reports.pages import write_page
+from featurestore.reports.pages import Pictures, write_page
 from featurestore.results import Result
 from featurestore.tables.outputs import check_report_output, check_table_output, write_table
 from featurestore.view.view import View
@@ -20,6 +20,8 @@ class Delivery:
     out: PathLike | None = None
     report: PathLike | None = None
     images: PathLike | None = None
+    truth: PathLike | None = None
+    predicted: PathLike | None = None
 
     def check(
         self,
@@ -34,10 +36,11 @@ class Delivery:
         check_table_output(self.out, inputs, always=columns, sometimes=sometimes, one_of=one_of)
         check_report_output(self.report, inputs)
 
-    def deliver(self, result: R, view: View, page: Callable[[R, View, PathLike | None], str]) -> R:
+    def deliver(self, result: R, view: View, page: Callable[[R, View, Pictures], str]) -> R:
         whole = View(view.dataset)  # Unlike `view`, it holds no vectors for as long as the result lives.
+        pictures = Pictures(self.images, self.truth, self.predicted)
         if self.out:
             write_table(self.out, result.table)
         if self.report:
-            write_page(self.report, page(result, whole, self.images))
-        return result.shown_as(lambda shown: page(shown, whole, self.images))
+            write_page(self.report, page(result, whole, pictures))
+        return result.shown_as(lambda shown: page(shown, whole, pictures))

@@ -1,6 +1,7 @@
 """A page for each kind of result."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
@@ -17,16 +18,23 @@ from featurestore.plumbing import atomic
 from featurestore.plumbing.text import PathLike
 from featurestore.reports.plots import score_plots
 from featurestore.results import Result, shown_metric
-from featurestore.view.pictures import find_pictures
+from featurestore.view.pictures import find_masks, find_pictures
 from featurestore.view.view import View
 
 _MODES, _CLUSTERS, _FLIPS, _HITS = 30, 100, 20, 200
 
 
-def _render(
-    template: str, result: Result, view: View, ids: Collection[str], images: PathLike | None, **values: object
-) -> str:
-    """`ids` are the images that the page shows, and `images` is where the user says that they are."""
+@dataclass(frozen=True)
+class Pictures:
+    """Where the user says that the images are, if their source has moved, and the true and predicted masks."""
+
+    images: PathLike | None = None
+    truth: PathLike | None = None
+    predicted: PathLike | None = None
+
+
+def _render(template: str, result: Result, view: View, ids: Collection[str], images: Pictures, **values: object) -> str:
+    """`ids` are the images that the page shows."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("featurestore.reports"),
         autoescape=True,
@@ -34,12 +42,14 @@ def _render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pictures = find_pictures(view, set(ids), images)
+    pictures = find_pictures(view, set(ids), images.images)
+    folders = {"truth": images.truth, "predicted": images.predicted}
+    masks = {kind: find_masks(view, set(ids), folder) for kind, folder in folders.items() if folder is not None}
     unpictured = len(set(ids)) - len(pictures)
     if unpictured:
         notice(f"The page lacks {unpictured:,} pictures. Add --images DIR with the source folder.")
     environment.filters |= {"metric": shown_metric, "count": "{:,}".format}
-    environment.globals["pictures"] = pictures
+    environment.globals |= {"pictures": pictures, "masks": masks}
     return environment.get_template(template).render(
         result=result, version=view.version, model=view.store.declared.model, unpictured=unpictured, **values
     )
@@ -49,21 +59,21 @@ def write_page(path: PathLike, page: str) -> None:
     atomic.write_bytes(Path(path).expanduser(), page.encode())
 
 
-def score_page(result: Scores, view: View, images: PathLike | None) -> str:
+def score_page(result: Scores, view: View, images: Pictures) -> str:
     ids = [example.id for example in result.examples]
     return _render("score.html", result, view, ids, images, plots=score_plots(result.curves))
 
 
-def why_page(result: Why, view: View, images: PathLike | None) -> str:
+def why_page(result: Why, view: View, images: Pictures) -> str:
     return _render("why.html", result, view, [result.id], images)
 
 
-def search_page(result: Hits, view: View, images: PathLike | None) -> str:
+def search_page(result: Hits, view: View, images: Pictures) -> str:
     hits = result.hits[:_HITS]
     return _render("search.html", result, view, [hit.id for hit in hits], images, hits=hits)
 
 
-def explain_page(result: Explanations, view: View, images: PathLike | None) -> str:
+def explain_page(result: Explanations, view: View, images: Pictures) -> str:
     """LBEE's methods share their clusters, so each cluster is shown once with every method's sentences."""
     findings = result.methods[VERIFIED].modes[:_MODES] if VERIFIED in result.methods else None
     selectors = {name: found.modes for name, found in result.methods.items() if name != VERIFIED}
@@ -73,13 +83,13 @@ def explain_page(result: Explanations, view: View, images: PathLike | None) -> s
     return _render("explain.html", result, view, ids, images, findings=findings, clusters=clusters, most=_MODES)
 
 
-def cluster_page(result: Clusters, view: View, images: PathLike | None) -> str:
+def cluster_page(result: Clusters, view: View, images: Pictures) -> str:
     clusters = result.clusters[:_CLUSTERS]
     ids = [id for cluster in clusters for id in cluster.exemplars]
     return _render("cluster.html", result, view, ids, images, clusters=clusters)
 
 
-def compare_page(result: Comparison, view: View, images: PathLike | None) -> str:
+def compare_page(result: Comparison, view: View, images: Pictures) -> str:
     outcomes = result.table["outcome"].to_numpy()
     flips = {
         kind: result.table.filter(outcomes == kind)[:_FLIPS].to_pylist() for kind in ("broken", "fixed", "changed")

@@ -1,6 +1,7 @@
 """Deciding whether a prediction is right. A label that can't be matched is an error, never a counted mistake."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import compress
@@ -15,6 +16,7 @@ from featurestore.view.categories import Categories
 
 _PLACEHOLDERS = {"unknown", "unlabeled", "unlabelled", "unsorted", "nan", "-1", "?"}
 _RARE_SPELLING = 0.35
+_NUMBER_IN_FRONT = re.compile(r"^\d+[._\- ]+(?=[^\W\d])")
 
 
 def without_placeholders(labels: Categories, label_map: Lists) -> Categories:
@@ -57,12 +59,29 @@ def right_classes(
     for at, name in enumerate(classes):
         places.setdefault(folded(name), []).append(at)
     mapped = {folded(label): targets for label, targets in label_map.items()}
+    unnumbered: dict[str, list[int]] = {}
+    for at, name in enumerate(classes):
+        unnumbered.setdefault(folded(_NUMBER_IN_FRONT.sub("", name)), []).append(at)
 
-    def fitting(name: str) -> list[int]:
+    def spelt_so(name: str) -> list[int]:
         return [at for at in places.get(folded(name), []) if name not in distinct or classes[at] == name]
 
-    targets = (label_map.get(label, mapped.get(folded(label), [label])) for label in labels)
-    return [sorted({at for name in own for at in fitting(name)}) for own in targets]
+    def fitting(name: str) -> list[int]:
+        """A number in front is ignored on one side at a time, so that 2_wheeler is never 4_wheeler."""
+        if folded(name) in places:
+            return spelt_so(name)
+        numbered = unnumbered.get(folded(name), [])
+        return spelt_so(_NUMBER_IN_FRONT.sub("", name)) or (numbered if len(numbered) == 1 else [])
+
+    def right_for(label: str) -> list[int]:
+        """A map may give a class with its synonyms, as in "tench, Tinca tinca"."""
+        targets = label_map.get(label, mapped.get(folded(label)))
+        if targets is None:
+            return fitting(label)
+        found = (next(filter(None, map(fitting, [name, *name.split(", ")])), []) for name in targets)
+        return sorted({at for own in found for at in own})
+
+    return list(map(right_for, labels))
 
 
 def class_numbers(*sides: Sequence[str]) -> list[Indices]:
@@ -91,12 +110,14 @@ def _unmatched(
 
 def match_known(labels: Categories, classes: Sequence[str], label_map: Lists, where: str) -> list[list[int]]:
     """Where `classes` are all that the model has, every label and every class that it is mapped to must be one."""
-    known, used = {folded(name) for name in classes}, {folded(name) for name in labels.names}
-    for label, targets in label_map.items():
-        if folded(label) in used and (unknown := [target for target in targets if folded(target) not in known]):
+    used = {folded(name) for name in labels.names}
+    pairs = [(label, target) for label, targets in label_map.items() if folded(label) in used for target in targets]
+    each_alone = {str(at): [target] for at, (_, target) in enumerate(pairs)}
+    for (label, target), fitting in zip(pairs, right_classes(list(each_alone), classes, each_alone), strict=True):
+        if not fitting:
             raise FeaturestoreError(
-                f"The label map gives {label!r} the class {unknown[0]!r}, which {where} lacks. "
-                + suggestion(unknown[0], classes)
+                f"The label map gives {label!r} the class {target!r}, which {where} lacks. "
+                + suggestion(target, classes)
             )
     right = right_classes(labels.names, classes, label_map)
     if lone := [label for label, own in zip(labels.names, right, strict=True) if not own]:

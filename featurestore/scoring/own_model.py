@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.errors import listing
+from featurestore.errors import FeaturestoreError, listing
 from featurestore.notices import notice
 from featurestore.scoring import labels as labelling
 from featurestore.scoring.verdicts import Outcome, Verdict
@@ -93,6 +93,11 @@ def join_predictions(whole: View, given: Predictions, label_map: Lists) -> OwnMo
     labels, disagreements = labelling.without_placeholders(view.labels, label_map), 0
     if "label" in given.columns and "label" in whole.own_columns:
         disagreements = labelling.disagreements(labels, whole.labels.take(view.in_dataset()), label_map)
+    if given.label_may_be_prediction and (disagreements or "confidence" in given.table.written):
+        raise FeaturestoreError(
+            f"{given.name} has a column label but no prediction, so label may be either. Add --column prediction=label "
+            "if it is what the model says, or --column label=label if it is the truth."
+        )
     if disagreements:
         notice(f"{disagreements:,} labels in {given.name} disagree with the dataset's, and are used.")
     return OwnModel(

@@ -25,7 +25,8 @@ class Draft:
     """Rows to publish, whose vectors are in the cache.
 
     A cell's value is the first of: the one in `rows`, the one that its picture last had, and the one in `defaults`.
-    A picture that has moved to a path with another default takes that. Columns in `dropped` inherit nothing.
+    A picture that has moved to a path with another default takes that. Columns in `dropped` inherit nothing,
+    and no cell inherits its value in `mistaken`, such as a label that is the name of a split.
     """
 
     kind: Literal["images", "imported"]
@@ -33,6 +34,7 @@ class Draft:
     failed: Sequence[Failure] = ()
     defaults: Mapping[str, pa.Array] = field(default_factory=dict)
     defaults_of: Callable[[list[str]], Mapping[str, Sequence[str | None]]] = lambda ids: {}
+    mistaken: Mapping[str, pa.Array] = field(default_factory=dict)
     dropped: tuple[str, ...] = ()
     layout: str | None = None
 
@@ -144,6 +146,8 @@ def inherit(draft: Draft, old: pa.Table, earlier: Iterable[pa.Table], *, edited:
     result = new.drop_columns(user_columns(new))
     for name in sorted({*draft.defaults, *chain.from_iterable(map(user_columns, (new, seen, *before_edit)))}):
         cells, default = cells_of(seen, name), draft.defaults.get(name, pa.nulls(len(new), pa.string()))
+        if name in draft.mistaken:
+            cells = pc.if_else(pc.equal(cells, draft.mistaken[name]).fill_null(False), None, cells)
         if name in draft.defaults:
             former = pa.array(former_defaults.get(name, [None] * len(moved)), pa.string())
             refiled = np.zeros(len(new), bool)

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featurestore.errors import DamagedError
-from featurestore.keys import KEY_BYTES, KeyIndex, Keys
+from featurestore.keys import KEY_BYTES, KeyIndex, Keys, join
 from featurestore.plumbing.sealing import HASH, checksum
 from featurestore.store.records import Records
 from featurestore.store.scope import DatasetScope, Kept
-from featurestore.vectors import Floats
+from featurestore.vectors import Floats, Indices
 
 _KEY = np.dtype(f"V{KEY_BYTES}")
 
@@ -43,16 +43,26 @@ def add_measures(records: Records, dataset: str, keys: Keys, measures: Mapping[s
     records.put_all(_blob(dataset, rows))
 
 
-def read_measures(records: Records, dataset: str, keys: Keys) -> dict[str, Floats]:
-    """Each measure's value for each key, or NaN where it wasn't taken."""
+def _read_all(records: Records, dataset: str) -> list[NDArray[Any]]:
     folder = f"datasets/{dataset}/measures/"
     paths = [f"{folder}{name}.npy" for name in records.names(folder, HASH, ".npy")]
-    blobs = records.each(lambda path: _read(records, path), paths)
-    found = {}
+    return records.each(lambda path: _read(records, path), paths)
+
+
+def measured_keys(records: Records, dataset: str) -> KeyIndex:
+    return KeyIndex(join(np.ascontiguousarray(rows["key"]) for rows in _read_all(records, dataset)))
+
+
+def read_measures(records: Records, dataset: str, keys: Keys) -> dict[str, Floats]:
+    """Each measure's value for each key, or NaN where it wasn't taken."""
+    blobs, found = _read_all(records, dataset), {}
+    places: dict[tuple[int, ...], Indices] = {}
     for name in dict.fromkeys(name for rows in blobs for name in (rows.dtype.names or ())[1:]):
-        having = [rows for rows in blobs if name in (rows.dtype.names or ())]
-        places = KeyIndex(np.concatenate([rows["key"] for rows in having])).find(keys)
-        found[name] = np.concatenate([*(rows[name] for rows in having), np.full(1, np.nan, np.float32)])[places]
+        having = tuple(at for at, rows in enumerate(blobs) if name in (rows.dtype.names or ()))
+        if having not in places:
+            places[having] = KeyIndex(np.concatenate([blobs[at]["key"] for at in having])).find(keys)
+        values = np.concatenate([*(blobs[at][name] for at in having), np.full(1, np.nan, np.float32)])
+        found[name] = values[places[having]]
     return found
 
 

@@ -28,6 +28,7 @@ class Origin(msgspec.Struct, frozen=True):
     keys: list[Checksum] | None = None
     files: list[str] = []
     owner: str | None = None
+    image_column: str | None = None
 
 
 def _witnesses(keys: Keys) -> list[str]:
@@ -38,7 +39,7 @@ def note_origin(records: Records, dataset: str, origin: Origin, keys: Keys) -> N
     folder = f"datasets/{dataset}/sources/"
     path = f"{folder}{key_of(os.fsencode(origin.location + origin.prefix + ''.join(origin.files[:1]))).hex()}.json"
     location = origin.location.encode(errors="replace").decode()
-    origin = Origin(location, origin.prefix, _witnesses(keys), origin.files, origin.owner)
+    origin = msgspec.structs.replace(origin, location=location, keys=_witnesses(keys))
     if not records.exists(path) or records.raw(path) != seal(path, origin):
         records.put_all({path: seal(path, origin)})
 

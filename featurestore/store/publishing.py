@@ -82,7 +82,7 @@ def _lost_blobs(store: Store, version: Version) -> frozenset[str]:
     return frozenset([version.path] if version.stands_for else lost)
 
 
-def _readable_rows(store: Store, version: Version) -> pa.Table:
+def readable_rows(store: Store, version: Version) -> pa.Table:
     parts = zip(version.content.parts, version.part_paths, strict=True)
     present = store.objects.list(f"datasets/{version.dataset}/rows/")
     return read_parts(store.records, version, [part for part, path in parts if path in present])
@@ -104,7 +104,7 @@ def _previous(store: Store, history: History) -> _Previous:
         return _Previous(read_rows(store.records, current), failed, lost)
     rows = no_rows()
     for version in (*_parents(history, current), current):
-        rows = appended(rows, _readable_rows(store, version))
+        rows = appended(rows, readable_rows(store, version))
     return _Previous(rows, failed, lost)
 
 
@@ -132,7 +132,7 @@ def _before_edits(store: Store, history: History, old: pa.Table, new: pa.Table) 
     current = history.current()
     if not current or (replaced_rows(new, old, pictures_of(new)) >= 0).any():
         return [old]
-    return [_readable_rows(store, parent) for parent in _parents(history, current)]
+    return [readable_rows(store, parent) for parent in _parents(history, current)]
 
 
 def _check_ids_are_free(name: str, new: pa.Table, old: pa.Table) -> None:

@@ -17,11 +17,13 @@ from featurestore.keys import Keys
 from featurestore.plumbing import atomic
 from featurestore.plumbing.text import PathLike, clean_text, read_text
 from featurestore.tables.outputs import refuse_to_overwrite, replaced_file
+from featurestore.tables.two_columns import read_pairs
 from featurestore.vectors import Mask
 
 Lists = dict[str, list[str]]
 ListsLike = PathLike | Mapping[str, str | Sequence[str]]
 SUFFIXES = (".json", ".yaml", ".yml")
+_YAML_START = re.compile(r"\s*([{#]|---|[^\t\n,]*:\s)")
 _CHOSEN_BY = "$chosen_by"
 _CHOSEN_BY_COMMENT = re.compile(r"(?m)^# \$chosen_by: (\S*)")
 
@@ -73,9 +75,11 @@ def _from_yaml(text: str, path: PathLike) -> Any:
     return value(root, 0) if root else None
 
 
-def _parse(path: PathLike) -> Any:
+def _parse(path: PathLike, *, two_columns: bool) -> Any:
     if not (text := read_text(path)).strip():
         raise FeaturestoreError(f"{path} is empty.")
+    if two_columns and Path(path).suffix.lower() in (".txt", ".csv", ".tsv") and not _YAML_START.match(text):
+        return _Pairs(read_pairs(path, text))
     try:
         if Path(path).suffix.lower() == ".json":
             return json.loads(text, object_pairs_hook=_Pairs, parse_int=str, parse_float=str)
@@ -97,9 +101,13 @@ def _chosen_by(note: Any, name: object) -> bytes:
         raise FeaturestoreError(f"{_CHOSEN_BY} in {name} is damaged. Select the concepts again.") from error
 
 
-def _read_lists(source: ListsLike, *, example: str) -> tuple[object, Lists]:
+def _read_lists(source: ListsLike, *, example: str, two_columns: bool = False) -> tuple[object, Lists]:
     name: object
-    name, pairs = ("the mapping", _Pairs(source.items())) if isinstance(source, Mapping) else (source, _parse(source))
+    name, pairs = (
+        ("the mapping", _Pairs(source.items()))
+        if isinstance(source, Mapping)
+        else (source, _parse(source, two_columns=two_columns))
+    )
     if not isinstance(pairs, _Pairs):
         raise FeaturestoreError(f"{name} must be a mapping, such as {example}.")
     lists: Lists = {}
@@ -118,7 +126,8 @@ def _read_lists(source: ListsLike, *, example: str) -> tuple[object, Lists]:
             )
         if not (key := clean_text(str(key), name)):
             raise FeaturestoreError(f"{name} has an entry with an empty name.")
-        if folded(key) in seen:
+        twin = seen.get(folded(key))
+        if key in lists or (twin and twin.casefold() != key.casefold()):  # Cardigan and cardigan are two classes.
             raise FeaturestoreError(f"{name} names {key!r} twice (also as {seen[folded(key)]!r}). Merge the two.")
         seen[folded(key)] = key
         lists[key] = [text for entry in entries if (text := clean_text(str(entry), name))]
@@ -135,7 +144,7 @@ def read_concepts(source: ListsLike) -> Lists:
 
 def read_label_map(source: ListsLike) -> Lists:
     """A label that maps to no class is no label."""
-    return _read_lists(source, example='{"SeaLake": "sea or lake"}')[1]
+    return _read_lists(source, example='{"SeaLake": "sea or lake"}', two_columns=True)[1]
 
 
 def check_concepts_output(path: PathLike | None, inputs: Iterable[object], classes: Iterable[str]) -> None:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,13 @@ import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
 from featurestore.notices import notice
+from featurestore.tables.roles import FILE_HEADINGS, IMAGE_FILE
 from featurestore.tables.splits import splits_in
 from featurestore.tables.table import Table, as_text, stored_name
 from featurestore.vectors import Indices
 
 _SEVERAL = -2
+_LABEL_STUDIO_FOLDER = r"^/data/(upload/(\d+/)?([0-9a-f]{8}-)?|local-files/\?d=)"
 Sources = Callable[[], Collection[str]]
 
 
@@ -32,7 +35,8 @@ def _tails(path: str) -> Iterator[str]:
 
 
 def _stem(path: str) -> str:
-    return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,4}$", "", path)
+    """Without the extension, which an object's id has before its `#`."""
+    return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,4}(?=(#[^#/]+)?$)", "", path)
 
 
 class _Spellings:
@@ -64,6 +68,26 @@ class _Spellings:
         return self.endings.get(path, -1), ""
 
 
+def _by_file(table: Table, given: pa.Array) -> Table | None:
+    """Where `id` is a number of the exporting tool's own, as Label Studio's is, the table under its files' names."""
+    if "id" in table.named or not pc.all(pc.utf8_is_digit(pc.utf8_trim_whitespace(given))).as_py():
+        return None
+    for name in (name for name in FILE_HEADINGS if name in table.flat()):
+        files = table.texts(name)
+        if pc.all(pc.match_substring_regex(files, IMAGE_FILE)).as_py():
+            if pc.replace_substring_regex(files, r"^.*[/\\]|\.\w+$", "").equals(given):
+                return None
+            files = pc.replace_substring_regex(files, _LABEL_STUDIO_FOLDER, "")
+            return replace(table, name=f"column {name} of {table.name}", data=pa.table({"id": files}))
+    return None
+
+
+def places_of(names: list[str], ids: list[str], source: str, *, sources: Collection[str] = ()) -> Indices:
+    """As `locate`, for names that come from no table."""
+    table = Table(source, pa.table({"id": pa.array(names, pa.string())}), range(1, len(names) + 1))
+    return locate(table, pa.array(ids, pa.string()), sources=lambda: sources)
+
+
 def locate(table: Table, ids: pa.Array | pa.ChunkedArray, *, repeats: bool = False, sources: Sources = list) -> Indices:
     """For each row of the table, its row among `ids`, or -1. `ids` are a whole dataset's.
 
@@ -75,6 +99,8 @@ def locate(table: Table, ids: pa.Array | pa.ChunkedArray, *, repeats: bool = Fal
         return np.arange(len(ids), dtype=np.int32)
     rows = pc.fill_null(pc.index_in(given, ids), -1).to_numpy().copy()
     loose = np.flatnonzero(rows < 0)
+    if len(loose) == len(rows) and (by_file := _by_file(table, given)):
+        return locate(by_file, ids, repeats=repeats, sources=sources)
     if not repeats and (np.bincount(rows + 1)[1:].max(initial=0) > 1 or len(given.take(loose).unique()) < len(loose)):
         table.check_distinct(given)
     if len(loose) and (repeats or len(rows) - len(loose) < len(ids)):

@@ -14,7 +14,7 @@ from featurestore.plumbing import atomic
 from featurestore.plumbing.text import PathLike
 from featurestore.tables.reader import FORMULA, read_table
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 _OWN_PAGE = re.compile(
     rb"""<link rel="icon" href="data:,">.* \xc2\xb7 version [0-9a-f]{16} \xc2\xb7 encoder """, re.DOTALL
 )
@@ -55,15 +55,17 @@ def check_table_output(
     always: Collection[str],
     sometimes: Collection[str] = (),
     one_of: Collection[str] = (),
+    prefix: str | tuple[()] = (),
 ) -> None:
-    """An earlier table may be replaced if it has the columns that the command writes, and no others."""
-    file = replaced_file(path, _TABLE_SUFFIXES, inputs)
+    """An earlier table may be replaced if it has the command's columns, and others only with the `prefix`."""
+    file = replaced_file(path, TABLE_SUFFIXES, inputs)
     if not file or _is_one_line(file):
         return
     try:
-        columns = set(read_table(file, empty=True).data.column_names)
+        table = read_table(file, empty=True)
     except FeaturestoreError:
         refuse_to_overwrite(file, "holds other data")
+    columns = {table.written.get(name, name) for name in table.data.column_names if not name.startswith(prefix)}
     if others := columns - {*always, *sometimes}:
         refuse_to_overwrite(file, f"has other columns ({listing(sorted(others))})")
     if not columns.issuperset(always) or (one_of and columns.isdisjoint(one_of)):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -15,12 +15,15 @@ from featurestore.analyzers.baselines import softmax_scores
 from featurestore.errors import FeaturestoreError, listing
 from featurestore.plumbing.text import clean_text, existing
 from featurestore.tables.arrays import read_npz, text_column
+from featurestore.tables.class_columns import ClassColumns, class_columns
 from featurestore.tables.reader import TableLike, read_table
 from featurestore.tables.roles import NO_ROLES, Roles
 from featurestore.tables.table import Table
 from featurestore.vectors import Floats
 
 _COLUMNS = ("id", "confidence", "entropy", "prediction", "label", "correct", "performance", "review")
+_CONFIDENCE_HEADINGS = ("prob", "probability", "conf", "score")
+_OUTCOME_HEADINGS = ("miou", "f1", "found")
 _LOWER_IS_BETTER = re.compile(r"(?<![a-z])(loss|errors?|r?mse|mae|mape|[wc]er|nll)(?![a-z])")
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "y", "t", "wahr", "vrai", "verdadero")
 _FALSE = ("0", "0.0", "0,0", "false", "no", "n", "f", "falsch", "faux", "falso")
@@ -47,7 +50,16 @@ class Predictions:
 
     @property
     def performance_name(self) -> str:
-        return self.table.written.get("performance", "performance")
+        """Its own heading, or that of a column that says the same, as `evaluate` writes one."""
+        table = self.table
+        twins = (name for name in _OUTCOME_HEADINGS if name in table and table.data[name] == table.data["performance"])
+        return table.written.get("performance") or next(twins, "performance")
+
+    @property
+    def label_may_be_prediction(self) -> bool:
+        """timm and Hugging Face's pipelines call the prediction `label`."""
+        has_outcome = any(own is not None for own in (self.prediction, self.correct, self.performance))
+        return _filled(self.table, "label") and "label" not in self.table.named and not has_outcome
 
     @property
     def from_entropy(self) -> bool:
@@ -95,6 +107,10 @@ def read_predictions(source: TableLike, roles: Roles = NO_ROLES) -> Predictions:
     if isinstance(source, dict) and {"logits", "probabilities"} & set(source):
         return _from_arrays("The predictions", {name: np.asarray(values) for name, values in source.items()})
     table = read_table(source, roles=roles)
+    if "confidence" not in table and "entropy" not in table:
+        if "performance" not in table and (by_class := class_columns(table)):
+            return _from_class_columns(table, by_class)
+        table = table.with_role("confidence", _CONFIDENCE_HEADINGS)
     has_performance = _filled(table, "performance")
     confidence = None
     if "confidence" in table or "entropy" in table:
@@ -145,6 +161,18 @@ def _from_arrays(name: str, arrays: dict[str, np.ndarray]) -> Predictions:
             raise FeaturestoreError(f"label in {name} needs one class name, or one place in classes, for each id.")
         columns["label"] = classes.take(label) if numbered else text_column(label, f"label in {name}")
     table = Table(name, pa.table(columns), np.arange(shape[0]))
+    return _from_scores(table, classes, values, kind)
+
+
+def _from_class_columns(table: Table, found: ClassColumns) -> Predictions:
+    table = replace(table, data=table.data.drop_columns(found.headings))
+    scored = _from_scores(table, pa.array(found.classes), found.values, "probabilities")
+    if _filled(table, "prediction"):
+        scored = replace(scored, prediction=table.texts("prediction", required=True), classes=None)
+    return replace(scored, correct=_truths(table, "correct") if _filled(table, "correct") else None)
+
+
+def _from_scores(table: Table, classes: pa.Array, values: Floats, kind: str) -> Predictions:
     if not (finite := np.isfinite(values).all(axis=1)).all():
         table.fail(int(finite.argmin()), f"its {kind} are not all finite. Fix or delete the row.")
     if kind == "probabilities":

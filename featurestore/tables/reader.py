@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from featurestore import limits
 from featurestore.errors import FeaturestoreError, listing
 from featurestore.plumbing.text import PathLike, existing, read_text
-from featurestore.tables.roles import NO_ROLES, Roles
+from featurestore.tables.roles import ID_HEADINGS, IMAGE_FILE, NO_ROLES, Roles
 from featurestore.tables.table import Table, heading
 from featurestore.vectors import Indices
 
@@ -34,14 +34,33 @@ FORMULA = r"'*[=+\-@\t\r]"
 """Text that a spreadsheet would run. Our CSV files put an apostrophe before it, which reading takes off."""
 
 
+class _NoHeaderError(FeaturestoreError):
+    pass
+
+
+def _is_header(cells: Sequence[str], keys: Collection[str]) -> bool:
+    """A row that names an image is data, even if its label is `id`."""
+    return any(heading(cell) in keys for cell in cells) and not any(re.search(IMAGE_FILE, cell) for cell in cells)
+
+
 def read_table(
     source: TableLike, *, keys: Collection[str] = ("id",), roles: Roles = NO_ROLES, empty: bool = False
 ) -> Table:
-    """Read a table whose header has one of `keys`. Rows above the header, and empty rows, are passed over."""
-    table = _read(source, [*keys, *(name for role, name in roles.headings.items() if role in keys)])
+    """Read a table whose header has one of `keys`, or a usual name for the id. Rows above the header, and empty
+    rows, are passed over."""
+    try:
+        table = _read(source, [*keys, *(name for role, name in roles.headings.items() if role in keys)])
+    except _NoHeaderError as error:
+        try:
+            table = _read(source, ID_HEADINGS)
+        except _NoHeaderError:
+            raise error from None
     names = roles.renamed(table.data.column_names, table.name)
     written = {role: name for role, name in zip(names, table.data.column_names, strict=True) if role != name}
-    table = replace(table, data=table.data.rename_columns(names), written=written)
+    named = frozenset(role for role, name in roles.headings.items() if name in table)
+    table = replace(table, data=table.data.rename_columns(names), written=written, named=named)
+    if not any(key in table for key in keys):
+        table = table.with_role("id", ID_HEADINGS)
     if not len(table) and not empty:
         raise FeaturestoreError(f"{table.name} has a header but no rows.")
     return table
@@ -82,7 +101,7 @@ def read_parquet(file: Path) -> pa.Table:
 
 def _no_header(name: str, keys: Collection[str], seen: Iterable[object]) -> NoReturn:
     found = listing((cell for cell in seen if cell), 8)
-    raise FeaturestoreError(
+    raise _NoHeaderError(
         f"{name} has no column headed {' or '.join(keys)}; {f'it begins with {found}' if found else 'it is empty'}. "
         "Add that heading above the images' ids, or name their column with --column id=HEADING."
     )
@@ -94,8 +113,9 @@ def _from_arrow(name: str, data: pa.Table, keys: Collection[str], places: Indice
         _no_header(name, keys, data.column_names)
     if twice := [column for column, count in Counter(headings).items() if column and count > 1]:
         raise FeaturestoreError(f"{name} has two columns headed {twice[0]}. Rename or delete one.")
+    spelt = {column: written.strip() for column, written in zip(headings, data.column_names, strict=True)}
     data = data.rename_columns(headings).select([at for at, column in enumerate(headings) if column])
-    return Table(name, data, range(1, len(data) + 1) if places is None else places)
+    return Table(name, data, range(1, len(data) + 1) if places is None else places, spelt=spelt)
 
 
 def _from_rows(name: str, rows: Iterator[tuple[int, Sequence[str]]], keys: Collection[str], *, ragged: bool) -> Table:
@@ -139,7 +159,7 @@ def _from_delimited(name: str, text: str, keys: Collection[str]) -> Table:
         first.append(line.strip())
         for delimiter in "\t;,|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if any(heading(cell) in keys for cell in cells):
+            if _is_header(cells, keys):
                 # A lone heading shows no separator, so nothing may split that column.
                 delimiter = delimiter if len(cells) > 1 else "\x1f"
                 rows = _delimited_rows(name, chain([line], lines), delimiter, skipped)
@@ -178,7 +198,7 @@ def _from_workbook(file: Path, keys: Collection[str]) -> Table:
                 rows = enumerate(([_cell(value) for value in row] for row in sheet.values), 1)
                 for place, row in islice(rows, _HEADER_WITHIN):
                     seen += row
-                    if any(heading(cell) in keys for cell in row):
+                    if _is_header(row, keys):
                         found[sheet.title] = chain([(place, row)], rows)
                         break
             if len(found) > 1:

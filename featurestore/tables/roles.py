@@ -6,7 +6,11 @@ from dataclasses import dataclass, field, replace
 from featurestore.errors import FeaturestoreError, UsageError, check_choice, suggestion
 from featurestore.tables.table import heading
 
-ROLES = ("id", "path", "label", "prediction", "confidence", "entropy", "correct", "performance", "sentence")
+ROLES = ("id", "path", "label", "prediction", "confidence", "entropy", "correct", "performance", "sentence", "image")
+FILE_HEADINGS = ("file_name", "filepath", "file_path", "image_path", "path", "filename", "file", "image")
+"""What other tools call the column that names the images."""
+ID_HEADINGS = (*FILE_HEADINGS, "image_name", "image_id")
+IMAGE_FILE = r"(?i)\.(jpe?g|png|webp|tiff?|bmp|gif|avif|heic)\s*$"
 ColumnsLike = Mapping[str, str] | Sequence[str] | str | None
 
 
@@ -37,7 +41,7 @@ class Roles:
         """A table's headings with the roles' names. A column that only bears a role's name gives way."""
         if self.required:
             for role, name in self.headings.items():
-                if name not in headings:
+                if name not in headings and role != "image":  # That one is about a shard.
                     raise FeaturestoreError(f"{table} has no column {name} for {role}. {suggestion(name, headings)}")
         roles = {name: role for role, name in self.headings.items() if name in headings}
         return [roles.get(name) or (f"source_{name}" if name in roles.values() else name) for name in headings]

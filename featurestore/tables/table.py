@@ -1,7 +1,7 @@
 """A user's table once it is read: cells as texts or numbers, and errors that name the row."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 import numpy as np
@@ -24,12 +24,28 @@ class Table:
     places: Indices | range
     written: Mapping[str, str] = field(default_factory=dict)
     """The author's heading for each column that now has a role's name."""
+    spelt: Mapping[str, str] = field(default_factory=dict)
+    """Each heading in the author's case."""
+    named: frozenset[str] = frozenset()
+    """The roles that the user has given to columns."""
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __contains__(self, column: str) -> bool:
         return column in self.data.column_names
+
+    def with_role(self, role: str, headings: Sequence[str]) -> "Table":
+        """Unless a column has the role, the first of these headings that the table has takes it."""
+        found = next((name for name in headings if name in self), None)
+        if role in self or not found:
+            return self
+        return replace(self, data=self.data.rename_columns({found: role}), written={**self.written, role: found})
+
+    def flat(self) -> "Table":
+        """Without columns of lists, records or bytes."""
+        kept = [one.name for one in self.data.schema if not pa.types.is_nested(one.type) and one.type != pa.binary()]
+        return replace(self, data=self.data.select(kept))
 
     def fail(self, row: int, problem: str) -> NoReturn:
         raise FeaturestoreError(f"{self.name}, row {self.places[row]}: {problem}")

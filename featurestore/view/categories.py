@@ -25,6 +25,11 @@ class Categories:
     def cells(self) -> pa.Array:
         return pa.array(self.names, pa.string()).take(pa.array(self.codes, mask=self.codes < 0))
 
+    def counts(self) -> dict[str, int]:
+        return dict(
+            zip(self.names, np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:].tolist(), strict=True)
+        )
+
     def at(self, row: int) -> str | None:
         return self.names[self.codes[row]] if self.codes[row] >= 0 else None
 

@@ -4,20 +4,26 @@ import base64
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
-from featurestore.images import decoding
+from featurestore.images.decoding import decode
+from featurestore.images.failures import UnreadableError
 from featurestore.images.files import SHARD_SUFFIXES, SourceFile
+from featurestore.images.masks import MASK_SUFFIXES, coloured, read_mask
+from featurestore.images.preparing import THUMBNAIL_SIDE, thumbnail
+from featurestore.images.scaling import Reading
 from featurestore.images.shards import read_pictures
 from featurestore.images.sources import Patterns, find_images
 from featurestore.keys import key_of
-from featurestore.plumbing.text import PathLike, existing
+from featurestore.plumbing.text import PathLike, existing, files_by_stem
 from featurestore.store.origins import Origin
 from featurestore.store.thumbnails import read_thumbnails
+from featurestore.tables.ids import places_of
 from featurestore.view.view import View
 
 
@@ -61,43 +67,74 @@ def _candidates(origin: Origin, ids: list[str], *, named_by_user: bool) -> Itera
             yield from (file for file in find_images(place, Patterns()).files if file.shard or file.name in paths)
 
 
-def _originals(files: Iterable[SourceFile], wanted: set[bytes]) -> dict[bytes, bytes]:
-    found: dict[bytes, bytes] = {}
+class _Shown(NamedTuple):
+    """What a row shows: a file, decoded in some way, and maybe a box in it."""
+
+    file: bytes
+    decoding: str
+    box: str
+
+
+def _originals(files: Iterable[SourceFile], wanted: set[_Shown]) -> dict[_Shown, bytes]:
+    found: dict[_Shown, bytes] = {}
     for file in files:
         with suppress(FeaturestoreError, ValueError):
             for picture in read_pictures(file):
-                if isinstance(picture.data, bytes) and (key := key_of(picture.data)) in wanted:
-                    found[key] = _small(picture.data)
-                    if len(found) == len(wanted):
-                        return found
+                key = key_of(picture.data) if isinstance(picture.data, bytes) else None
+                for one in (one for one in wanted if one.file == key and one not in found):
+                    assert isinstance(picture.data, bytes)
+                    found[one] = _small(picture.data, Reading.parse(one.decoding), one.box)
+                if len(found) == len(wanted):
+                    return found
     return found
 
 
-def _small(data: bytes) -> bytes:
-    return decoding.thumbnail(decoding.decode(data, needed=decoding.THUMBNAIL_SIDE))
+def _small(data: bytes, reading: Reading | None = None, box: str = "") -> bytes:
+    return thumbnail(decode(data, reading, needed=THUMBNAIL_SIDE), box)
+
+
+def _data_url(kind: str, data: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
 def find_pictures(view: View, ids: Collection[str], folder: PathLike | None) -> dict[str, str]:
     """A data URL for each id that has a picture: in `folder`, where it was embedded, or among the thumbnails."""
     dataset = view.dataset
-    rows = dataset.table.filter(pc.is_in(dataset.ids, pa.array(list(ids), pa.string())))
-    keys = dict(zip(rows["id"].to_pylist(), rows["key"].to_pylist(), strict=True))
-    records, name, found = dataset.store.records, dataset.version.dataset, dict[bytes, bytes]()
+    rows = dataset.table.filter(pc.is_in(dataset.ids, pa.array(list(ids), pa.string()))).to_pylist()
+    shown = {
+        row["id"]: _Shown(
+            bytes.fromhex(row.get("FILE") or "") or row["key"], row.get("DECODING") or "", row.get("BOX") or ""
+        )
+        for row in rows
+    }
+    found: dict[_Shown, bytes] = {}
     places = [(origin, False) for origin in dataset.origins]
     if folder is not None:
         given = str(folder) if str(folder).startswith("s3://") else str(existing(folder).absolute())
         moved = [msgspec.structs.replace(origin, location=given) for origin in dataset.origins] or [Origin(given)]
         places = [(origin, True) for origin in moved] + places
     for origin, named_by_user in places:
-        if missing := [id for id, key in keys.items() if key not in found]:
-            files = _candidates(origin, missing, named_by_user=named_by_user)
-            found |= _originals(files, {keys[id] for id in missing})
-    if wanted := set(keys.values()) - found.keys():
-        for key, jpeg in read_thumbnails(records, name, wanted).items():
-            with suppress(decoding.UnreadableError):
-                found[key] = _small(jpeg)
-    return {
-        id: "data:image/jpeg;base64," + base64.b64encode(found[key]).decode()
-        for id, key in keys.items()
-        if key in found
-    }
+        if missing := {id: one for id, one in shown.items() if one not in found}:
+            photos = [id.rpartition("#")[0] if one.box else id for id, one in missing.items()]
+            files = _candidates(origin, photos, named_by_user=named_by_user)
+            found |= _originals(
+                (file._replace(image_column=origin.image_column) for file in files), set(missing.values())
+            )
+    if wanted := {row["key"]: shown[row["id"]] for row in rows if shown[row["id"]] not in found}:
+        for key, jpeg in read_thumbnails(dataset.store.records, dataset.version.dataset, set(wanted)).items():
+            with suppress(UnreadableError):
+                found[wanted[key]] = _small(jpeg)
+    return {id: _data_url("jpeg", found[one]) for id, one in shown.items() if one in found}
+
+
+def find_masks(view: View, ids: Collection[str], folder: PathLike) -> dict[str, str]:
+    """A data URL for each id that has a mask in the folder."""
+    files, found = list(files_by_stem(folder, MASK_SUFFIXES).items()), {}
+    if not files:
+        raise FeaturestoreError(f"{folder} holds no PNG masks.")
+    every = view.dataset.ids.to_pylist()
+    for (_, file), place in zip(files, places_of([stem for stem, _ in files], every, str(folder)), strict=True):
+        if place >= 0 and every[place] in ids:
+            with suppress(UnreadableError):
+                found[every[place]] = _data_url("png", coloured(read_mask(file), THUMBNAIL_SIDE))
+    return found

@@ -9,10 +9,9 @@ from featurestore.keys import text_keys
 from featurestore.notices import notice
 from featurestore.plumbing.text import PathLike, clean_text, read_lines
 from featurestore.sentences import built_in_sentences
-from featurestore.store.store import Store
 from featurestore.store.text_cache import text_vectors
 from featurestore.vectors import Vectors
-from featurestore.view.view import View, open_view
+from featurestore.view.view import View
 
 SentencesLike = PathLike | Sequence[str]
 
@@ -53,10 +52,9 @@ def sentence_vectors(
     return texts, vectors_for(view, texts, arguments)
 
 
-def cache_sentences(store: Store, reference: str, *, load_model: bool = True) -> None:
+def cache_sentences(view: View, *, load_model: bool = True) -> None:
     """So that a first `explain` needs no torch."""
-    view = open_view(store, reference)
-    texts = dataset_sentences(view)
+    store, texts = view.store, dataset_sentences(view)
     if load_model or store.encoder or not store.cache("texts").lacks(text_keys(texts)).any():
         with suppress(NoEncoderError):
             vectors_for(view, texts, [view.version.dataset])

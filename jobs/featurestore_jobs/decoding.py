@@ -19,17 +19,33 @@ import loky
 import numpy as np
 
 from featurestore.encoders.identity import Pixels, Preprocessing
-from featurestore.images import decoding
+from featurestore.images import crops
+from featurestore.images.decoding import decode
+from featurestore.images.failures import UnreadableError
+from featurestore.images.measures import Measures
+from featurestore.images.preparing import Prepared, prepare, prepare_boxes, thumbnail
+from featurestore.images.scaling import Reading
 
 TASK_IMAGES = 16
 _TASK_BYTES = 8 << 20
 
 
+class Wanted(NamedTuple):
+    """A file, and the keys of what is needed of it: of each box, or else of the whole."""
+
+    data: bytes
+    reading: Reading
+    keys: list[bytes]
+    boxes: list[str]
+    aspect: float | None = None
+
+
 class Decoded(NamedTuple):
-    """`pixels` is only valid until the next image is asked for."""
+    """`pixels` is only valid until the next image is asked for. Without `measures`, there is a `reason`."""
 
     key: bytes
-    pixels: Pixels | None
+    pixels: Pixels | None = None
+    measures: Measures | None = None
     thumbnail: bytes | None = None
     reason: str = ""
 
@@ -46,39 +62,53 @@ def _mapped(file: str, shape: tuple[int, ...]) -> Pixels:
     return np.memmap(file, np.uint8, "r+", shape=shape)
 
 
+def _prepared(file: Wanted, recipe: Recipe) -> Iterable[Prepared]:
+    if not file.boxes:
+        return [prepare(file.data, recipe.preprocessing, recipe.precision, reading=file.reading)]
+    photo = decode(file.data, file.reading)
+    crops.check_shape(photo, file.aspect)
+    return prepare_boxes(photo, file.boxes, recipe.preprocessing)
+
+
+def _decode_file(file: Wanted, recipe: Recipe) -> list[Decoded]:
+    try:
+        return [
+            Decoded(key, one.pixels, one.measures, thumbnail(one.picture, box) if recipe.thumbnails else None)
+            for key, box, one in zip(file.keys, file.boxes or [""], _prepared(file, recipe), strict=True)
+        ]
+    except UnreadableError as error:
+        return [Decoded(key, reason=str(error)) for key in file.keys]
+
+
 def _decode_task(
-    recipe: Recipe, files: list[bytes], slots: Pixels | tuple[str, tuple[int, ...]], slot: int
-) -> list[tuple[bytes | None, str]]:
+    recipe: Recipe, files: list[Wanted], slots: Pixels | tuple[str, tuple[int, ...]], slot: int
+) -> list[Decoded]:
+    """Pixels go into the slot. Those of a crowded photo that it has no room for are sent back as they are."""
     pixels = (_mapped(*slots) if isinstance(slots, tuple) else slots)[slot]
-    outcomes: list[tuple[bytes | None, str]] = []
-    for at, data in enumerate(files):
-        try:
-            pixels[at], image = decoding.prepare(data, recipe.preprocessing, recipe.precision)
-        except decoding.UnreadableError as error:
-            outcomes.append((None, str(error)))
-            continue
-        outcomes.append((decoding.thumbnail(image) if recipe.thumbnails else None, ""))
-        del image
-    return outcomes
+    decoded = [one for file in files for one in _decode_file(file, recipe)]
+    for at, one in enumerate(decoded[:TASK_IMAGES]):
+        if one.pixels is not None:
+            pixels[at], decoded[at] = one.pixels, one._replace(pixels=None)
+    return decoded
 
 
-def _tasks(files: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[list[bytes], list[bytes]]]:
-    keys, task, size = [], [], 0
-    for key, data in files:
-        keys.append(key)
-        task.append(data)
-        size += len(data)
-        if len(task) == TASK_IMAGES or size > _TASK_BYTES:
-            yield keys, task
-            keys, task, size = [], [], 0
+def _tasks(files: Iterable[Wanted]) -> Iterator[tuple[list[Wanted], int]]:
+    """Some files at a time, and how many images they give."""
+    task, images, size = [], 0, 0
+    for file in files:
+        task.append(file)
+        images, size = images + len(file.keys), size + len(file.data)
+        if images >= TASK_IMAGES or size > _TASK_BYTES:
+            yield task, images
+            task, images, size = [], 0, 0
     if task:
-        yield keys, task
+        yield task, images
 
 
 def decode_ahead(
-    files: Iterable[tuple[bytes, bytes]], recipe: Recipe, *, workers: int, ahead: int, processes: bool
+    files: Iterable[Wanted], recipe: Recipe, *, workers: int, ahead: int, processes: bool
 ) -> Generator[Decoded, None, None]:
-    """Decode (key, bytes) pairs in order, about `ahead` images before they are asked for."""
+    """Decode files in order, about `ahead` images before they are asked for."""
     shape = (max(2 * workers, ahead // TASK_IMAGES) + 1, TASK_IMAGES, *recipe.preprocessing.size, 3)
     with ExitStack() as stack:
         pool: Executor
@@ -95,17 +125,17 @@ def decode_ahead(
             shared = slots = np.empty(shape, np.uint8)
             pool = ThreadPoolExecutor(workers)
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-        running: deque[tuple[list[bytes], int, Future[list[tuple[bytes | None, str]]]]] = deque()
+        running: deque[tuple[int, int, Future[list[Decoded]]]] = deque()
 
         def oldest() -> Iterator[Decoded]:
-            keys, slot, future = running.popleft()
-            for at, (thumbnail, reason) in enumerate(future.result()):
-                yield Decoded(keys[at], None if reason else slots[slot, at], thumbnail, reason)
+            _, slot, future = running.popleft()
+            for at, one in enumerate(future.result()):
+                yield one._replace(pixels=slots[slot, at]) if at < TASK_IMAGES and one.measures else one
 
-        for number, (keys, task) in enumerate(_tasks(files)):
-            if len(running) == len(slots):
+        for number, (task, images) in enumerate(_tasks(files)):
+            while len(running) == len(slots) or sum(count for count, _, _ in running) > 2 * TASK_IMAGES * len(slots):
                 yield from oldest()
             slot = number % len(slots)
-            running.append((keys, slot, pool.submit(_decode_task, recipe, task, shared, slot)))
+            running.append((images, slot, pool.submit(_decode_task, recipe, task, shared, slot)))
         while running:
             yield from oldest()

@@ -14,17 +14,22 @@ import numpy as np
 
 from featurestore.encoders.backends import checked
 from featurestore.encoders.identity import Encoder, Pixels, Profile
-from featurestore.images.failures import Failure
+from featurestore.images.decoding import PLAIN, reading_of
+from featurestore.images.failures import Failure, UnreadableError
 from featurestore.images.files import SourceFile
+from featurestore.images.measures import MEASURES, Measures
+from featurestore.images.scaling import Reading
 from featurestore.images.seen import Row
 from featurestore.images.shards import Picture, read_pictures
 from featurestore.images.sources import Patterns
 from featurestore.keys import as_keys, key_of
 from featurestore.store.encoder_choice import get_encoder, profile_of
+from featurestore.store.measures import add_measures
+from featurestore.store.stock import Stock
 from featurestore.store.store import Store
-from featurestore.store.thumbnails import add_thumbnails, thumbnail_keys
+from featurestore.store.thumbnails import add_thumbnails
 from featurestore.vectors import Vectors
-from featurestore_jobs.decoding import Recipe, decode_ahead
+from featurestore_jobs.decoding import Decoded, Recipe, Wanted, decode_ahead
 
 FLUSH_SECONDS = 20.0
 _FLUSH_ROWS = 32_768
@@ -38,6 +43,7 @@ class Job:
     choice: Profile
     patterns: Patterns
     thumbnails: bool = False
+    reading: Reading = PLAIN
 
 
 @dataclass
@@ -73,6 +79,7 @@ class _Sink:
         self.encoder: Encoder | None = None
         self.encoded: set[bytes] = set()
         self.thumbnails: dict[bytes, bytes] = {}
+        self.measures: dict[bytes, Measures] = {}
         self._batches: list[Pixels] = []
         self._batch_keys: list[bytes] = []
         self._done: list[tuple[list[bytes], Vectors]] = []
@@ -116,22 +123,28 @@ class _Sink:
 
     def flush_if_due(self) -> None:
         full = len(self._done) * self.encoder.batch_size >= _FLUSH_ROWS if self.encoder else False
-        if full or len(self.thumbnails) >= _FLUSH_THUMBNAILS or time.monotonic() - self._flushed >= FLUSH_SECONDS:
+        full = full or len(self.thumbnails) >= _FLUSH_THUMBNAILS
+        if full or time.monotonic() - self._flushed >= FLUSH_SECONDS:
             self._flush()
 
     def _flush(self) -> None:
         if self._writing:
             self._writing.result()
-        self._writing = self._writers.submit(self._write, self._done, self.thumbnails)
-        self._done, self.thumbnails, self._flushed = [], {}, time.monotonic()
+        self._writing = self._writers.submit(self._write, self._done, self.thumbnails, self.measures)
+        self._done, self.thumbnails, self.measures, self._flushed = [], {}, {}, time.monotonic()
 
-    def _write(self, done: list[tuple[list[bytes], Vectors]], thumbnails: dict[bytes, bytes]) -> None:
+    def _write(
+        self, done: list[tuple[list[bytes], Vectors]], thumbnails: dict[bytes, bytes], measures: dict[bytes, Measures]
+    ) -> None:
         if done:
             keys = as_keys(key for keys, _ in done for key in keys)
             vectors = np.concatenate([vectors for _, vectors in done])
             self.store.cache("images").add(keys, vectors, runtime=self.load().runtime)
         if thumbnails:
             add_thumbnails(self.store.records, self.job.dataset, thumbnails)
+        if measures:
+            columns = dict(zip(MEASURES, np.array(list(measures.values())).T, strict=True))
+            add_measures(self.store.records, self.job.dataset, as_keys(measures), columns)
 
     def finish(self) -> None:
         self._submit()
@@ -146,6 +159,80 @@ class _Sink:
             self._writing.result()
 
 
+class _Plan:
+    """Reads and hashes the files, and says which must be decoded: for a vector, a thumbnail or their measures."""
+
+    def __init__(self, store: Store, job: Job, on_progress: Callable[[int], object]) -> None:
+        self.job, self.on_progress = job, on_progress
+        self.stock = Stock(store, job.dataset, thumbnails=job.thumbnails)
+        self.rows: list[tuple[Row, list[bytes]]] = []
+        self.failed: list[tuple[str, Failure]] = []
+        self.to_encode: set[bytes] = set()
+        self.to_measure: set[bytes] = set()
+        self._handled: set[bytes] = set()
+
+    def _hashed(self, file: SourceFile, picture: Picture) -> Wanted | None:
+        try:
+            if isinstance(picture.data, str):
+                raise UnreadableError(picture.data)
+            reading = reading_of(picture.data, self.job.reading)
+        except UnreadableError as error:
+            self.failed.append((file.name, Failure(picture.id, str(error))))
+            self.on_progress(len(file.boxes) or 1)
+            return None
+        row = Row(file.name, picture.id, key_of(picture.data), picture.columns, str(reading))
+        keys = row.vector_keys(file.boxes)
+        self.rows.append((row, keys))
+        return Wanted(picture.data, reading, keys, list(file.boxes), file.aspect)
+
+    def _lacking(self, group: list[Wanted]) -> Iterator[Wanted]:
+        keys = as_keys(key for file in group for key in file.keys)
+        lacks = self.stock.lacks(keys)
+        self.to_encode.update(keys[lacks.vector].tolist())
+        self.to_measure.update(keys[lacks.measures].tolist())
+        needed = set(keys[lacks.anything].tolist())
+        for file in group:
+            new = {key: at for at, key in enumerate(file.keys) if key in needed and key not in self._handled}
+            self._handled.update(new)
+            self.on_progress(len(file.keys) - len(new))
+            if new:
+                yield file._replace(keys=list(new), boxes=[file.boxes[at] for at in new.values() if file.boxes])
+
+    def wanted(self, files: Sequence[SourceFile], between_groups: Callable[[], None]) -> Iterator[Wanted]:
+        group, size = [], 0
+        for file, picture in _read(files, self.job.patterns):
+            if one := self._hashed(file, picture):
+                group.append(one)
+                size += len(one.data)
+            if len(group) >= _LOOKUP_ROWS or size >= _LOOKUP_BYTES:
+                yield from self._lacking(group)
+                between_groups()
+                group, size = [], 0
+        yield from self._lacking(group)
+
+    def outcome(self, unreadable: dict[bytes, str], encoded: set[bytes]) -> Extracted:
+        result = Extracted(failed=self.failed, encoded=encoded)
+        for row, keys in self.rows:
+            if reason := next((unreadable[key] for key in keys if key in unreadable), None):
+                result.failed.append((row.file, Failure(row.id, reason)))
+            else:
+                result.rows.append(row)
+        return result
+
+
+def _keep(image: Decoded, plan: _Plan, sink: _Sink) -> None:
+    assert image.pixels is not None
+    assert image.measures
+    if image.key in plan.to_encode:
+        sink.add(image.key, image.pixels)
+    else:
+        plan.on_progress(1)
+    if image.thumbnail and image.key not in plan.stock.pictured:
+        sink.thumbnails[image.key] = image.thumbnail
+    if image.key in plan.to_measure:
+        sink.measures[image.key] = image.measures
+
+
 def extract(
     store: Store,
     files: Sequence[SourceFile],
@@ -156,49 +243,14 @@ def extract(
     processes: bool | None = None,
 ) -> Extracted:
     """Bring the files' images into the cache. No model is loaded until one of them needs it."""
-    result, sink = Extracted(), _Sink(store, job, on_progress)
-    have_thumbnails = thumbnail_keys(store.records, job.dataset) if job.thumbnails else set()
-    handled: set[bytes] = set()
-    only_thumbnail: set[bytes] = set()
+    plan, sink = _Plan(store, job, on_progress), _Sink(store, job, on_progress)
     unreadable: dict[bytes, str] = {}
-
-    def wanted(group: list[tuple[bytes, bytes]]) -> Iterator[tuple[bytes, bytes]]:
-        keys = as_keys(key for key, _ in group)
-        cached = store.cache("images").has(keys).tolist() if existed else [False] * len(group)
-        for (key, data), has_vector in zip(group, cached, strict=True):
-            if key in handled or (has_vector and (not job.thumbnails or key in have_thumbnails)):
-                on_progress(1)
-                continue
-            handled.add(key)
-            if has_vector:
-                only_thumbnail.add(key)
-            yield key, data
-
-    def to_decode() -> Iterator[tuple[bytes, bytes]]:
-        group, size = [], 0
-        for file, picture in _read(files, job.patterns):
-            if isinstance(picture.data, str):
-                result.failed.append((file.name, Failure(picture.id, picture.data)))
-                on_progress(1)
-                continue
-            key = key_of(picture.data)
-            result.rows.append(Row(file.name, picture.id, key, picture.columns))
-            group.append((key, picture.data))
-            size += len(picture.data)
-            if len(group) >= _LOOKUP_ROWS or size >= _LOOKUP_BYTES:
-                yield from wanted(group)
-                sink.flush_if_due()
-                group, size = [], 0
-        yield from wanted(group)
-
-    if existed := bool(store.declaration()):
-        store.cache("images").refresh()
-    pending = to_decode()
+    pending = plan.wanted(files, sink.flush_if_due)
     with closing(sink):
         if first := next(pending, None):
-            # With only a few files to try, which may all be unreadable, the model can wait.
+            # With only a few files to encode, which may all be unreadable, the model can wait.
             few = list(islice(pending, _LOOKUP_ROWS))
-            identity = store.identity() if existed and len(few) < _LOOKUP_ROWS else None
+            identity = store.identity() if store.declaration() and len(plan.to_encode) <= _LOOKUP_ROWS else None
             identity = identity or sink.load().identity
             on_gpu = bool(sink.encoder and sink.encoder.runtime.get("device") == "cuda")
             decoded = decode_ahead(
@@ -210,16 +262,10 @@ def extract(
             )
             with closing(decoded):
                 for image in decoded:
-                    if image.thumbnail and image.key not in have_thumbnails:
-                        sink.thumbnails[image.key] = image.thumbnail
-                    if image.pixels is None:
+                    if image.reason:
                         unreadable[image.key] = image.reason
-                    if image.pixels is None or image.key in only_thumbnail:
                         on_progress(1)
                     else:
-                        sink.add(image.key, image.pixels)
+                        _keep(image, plan, sink)
             sink.finish()
-    result.failed += [(row.file, Failure(row.id, unreadable[row.key])) for row in result.rows if row.key in unreadable]
-    result.rows = [row for row in result.rows if row.key not in unreadable]
-    result.encoded = sink.encoded
-    return result
+    return plan.outcome(unreadable, sink.encoded)

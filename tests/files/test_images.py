@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFilter
 
 from featurestore.encoders.identity import Preprocessing
-from featurestore.images.decoding import UnreadableError, decode, fit, thumbnail
+from featurestore.images.decoding import decode
+from featurestore.images.failures import UnreadableError
+from featurestore.images.preparing import fit, thumbnail
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)).resize((64, 48))
 PHOTO = PHOTO.filter(ImageFilter.GaussianBlur(2))

@@ -75,7 +75,7 @@ def test_other_formats_equal_the_clean_file():
         (CLEAN + "b,NaN,cat\n", "row 4: confidence is 'NaN'"),
         (CLEAN + 'b,"1,234",cat\n', "row 4.*decimals or thousands"),
         (CLEAN.replace("id", "name", 1), "no column headed id"),
-        (CLEAN.replace("confidence", "score"), "no column confidence, entropy or performance"),
+        (CLEAN.replace("confidence", "sureness"), "no column confidence, entropy or performance"),
         (CLEAN.replace("label", "Confidence"), "two columns"),
         ("id,confidence,correct\na,1,perhaps\n", "row 2: correct is 'perhaps'"),
         ("id,confidence\n", "no rows"),

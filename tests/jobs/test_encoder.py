@@ -18,6 +18,7 @@ from fakes import write
 from featurestore.encoders.identity import Preprocessing
 from featurestore.errors import FeaturestoreError
 from featurestore.images import decoding, samples
+from featurestore.images.preparing import prepare
 from featurestore_jobs import checkpoints, towers
 from featurestore_jobs.clip_encoder import ClipEncoder
 
@@ -77,7 +78,7 @@ def test_one_image_alone_and_among_others(pictures):
 
 def test_images_are_encoded_as_a_viewer_shows_them(data):
     store = fs.Store("store", encoder=load())
-    result = fs.embed(store, data.parent / "inputs", name="set", exclude="deep")
+    result = fs.embed(store, data.parent / "inputs", name="set")
     assert [failure.id for failure in result.failed] == ["empty.jpg", "error-page.jpg", "truncated.jpg"]
     rows = fs.read(store, "set")
     vectors = dict(zip(rows.table["id"].to_pylist(), rows.vectors, strict=True))
@@ -112,7 +113,7 @@ def test_a_large_jpeg_is_decoded_at_a_fraction_unless_it_is_smooth(tmp_path):
         grainy = np.asarray(picture) + rng.integers(-6, 7, (3000, 4000, 1), np.int16)
         Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(file := tmp_path / "large.jpg", quality=90)
         for precision, found in decoded.items():
-            found.append(decoding.prepare(file.read_bytes(), encoder.identity.preprocessing, precision)[1])
+            found.append(prepare(file.read_bytes(), encoder.identity.preprocessing, precision)[1])
     assert [picture.width for picture in decoded["fast"]] == [2000] * 5 + [4000]
     assert_fast_tolerance(cosines(encode(encoder, decoded["fast"]), encode(encoder, decoded["exact"])))
 

@@ -75,7 +75,7 @@ def test_consensus_keeps_up_with_orca_on_the_demos_near_copies(demo):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p) and p.stem not in ("format", "own-model")], ids=lambda p: p.stem
+    "page", [p for p in PAGES if blocks(p) and p.stem not in ("format", "segmenter", "detector")], ids=lambda p: p.stem
 )
 def test_examples_run_and_leave_the_store_whole(follow, page):
     follow(page)
@@ -89,16 +89,17 @@ def test_stock_zarr_and_h5py_read_a_store_by_the_format_page(follow):
         np.testing.assert_array_equal(vectors, expected.vectors)
 
 
-def test_the_first_job_and_its_segmentation_recipe(follow):
-    names = follow(ROOT / "docs/own-model.md")
-    mask, logits = np.array([[0, 0, 1, 255]]), np.log([[[0.8, 0.2, 0.2, 0.5]], [[0.2, 0.8, 0.8, 0.5]]])
-    assert names["summarise"](logits, mask) == pytest.approx((-0.8 * np.log(0.8) - 0.2 * np.log(0.2), 0.5))
-    ids, right = (fs.read("features.zarr", "photos").table["id"].to_pylist(), 9 * np.eye(2)[:, None, [0, 0, 1, 1]])
-    outputs = [(id, logits if "noisy" in id else right, mask) for id in ids[1:]]
-    names["write_table"]("masks.csv", [(ids[0], logits, np.full((1, 4), 255)), *outputs])
-    result = fs.explain("features.zarr", "photos", predictions="masks.csv")
-    assert result.rows == len(ids) - 1
-    assert all("noisy" in id for id in result.methods["verified"].modes[0].examples)
+def test_the_segmenters_page_finds_the_dark_photos(follow):
+    follow(ROOT / "docs/segmenter.md")
+    page = Path("masks.html").read_text(encoding="utf-8")
+    assert "predicted mask of" in page
+    assert "dark" in fs.explain("features.zarr", "scenes", predictions="masks.csv").findings[0].name
+
+
+def test_the_detectors_page_finds_the_small_objects(follow):
+    follow(ROOT / "docs/detector.md")
+    assert "data:image/jpeg" in Path("objects.html").read_text(encoding="utf-8")
+    assert "small" in fs.explain("features.zarr", "objects", predictions="objects.csv").findings[0].name
 
 
 def test_the_command_reference_is_current_and_every_command_has_an_example():

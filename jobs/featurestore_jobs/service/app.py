@@ -25,7 +25,8 @@ from featurestore.api.info import list_datasets
 from featurestore.encoders.backends import NoEncoderError
 from featurestore.encoders.identity import Identity, Pixels, Profile, differences
 from featurestore.errors import DamagedError, FeaturestoreError
-from featurestore.images import decoding
+from featurestore.images.failures import UnreadableError
+from featurestore.images.preparing import prepare
 from featurestore.keys import Kind, key_of
 from featurestore.results import plain
 from featurestore.store import kinds
@@ -76,7 +77,7 @@ def _json(value: object) -> Response:
 def _prepared(data: bytes, identity: Identity) -> Pixels:
     """Other forms than JPEG can have transparency or deep pixels, which take twice the memory on their way."""
     most = limits.REQUEST_PIXELS if data.startswith(b"\xff\xd8") else limits.REQUEST_PIXELS // 2
-    return decoding.prepare(data, identity.preprocessing, identity.precision, most_pixels=most)[0]
+    return prepare(data, identity.preprocessing, identity.precision, most_pixels=most).pixels
 
 
 def create_app(store: Store, *, token: str = "", read_only: bool = False) -> FastAPI:
@@ -176,7 +177,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
             own = identity()
             try:
                 return decoder.submit(_prepared, contents[at], own).result()
-            except decoding.UnreadableError as error:
+            except UnreadableError as error:
                 raise HTTPException(400, f"File {at + 1} can't be read: {error}.") from error
 
         return listed(await embed("images", contents, pixels), encoding_format)

@@ -1,0 +1,110 @@
+"""From a decoded picture to a model's input, and to a thumbnail."""
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from featurestore import limits
+from featurestore.encoders.identity import Pixels, Preprocessing
+from featurestore.images import crops
+from featurestore.images.decoding import decode, reading_of
+from featurestore.images.measures import Measures, measure
+from featurestore.images.scaling import Reading
+
+THUMBNAIL_SIDE = 160
+_FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
+_LONGEST_WHOLE_RESIZE = 16
+_DRAFT_MARGIN = 6  # At 3 times the model's size, too little of the tolerance of `fast` is left for bf16.
+_SMOOTH = 3  # Mean absolute second difference, in grey levels.
+
+
+class Prepared(NamedTuple):
+    """`picture` is the whole photo, also where `pixels` show a box in it."""
+
+    pixels: Pixels
+    picture: Image.Image
+    measures: Measures
+
+
+def _inside_padding(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[int, int, int, int]:
+    """The left, top, width and height of what a picture of this size fills in the model's input."""
+    height, width = preprocessing.size
+    if preprocessing.resize != "pad":
+        return 0, 0, width, height
+    ratio = max(size[0] / width, size[1] / height)
+    filled = max(1, round(size[0] / ratio)), max(1, round(size[1] / ratio))
+    return (width - filled[0]) // 2, (height - filled[1]) // 2, *filled
+
+
+def fit(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
+    """Resize as open_clip does, to the pixel."""
+    height, width = preprocessing.size
+    method = _FILTERS[preprocessing.interpolation]
+    if preprocessing.resize == "squash":
+        return np.asarray(image.resize((width, height), method))
+    if preprocessing.resize == "pad":
+        left, top, *filled = _inside_padding(image.size, preprocessing)
+        page = Image.new("RGB", (width, height), (preprocessing.fill,) * 3)
+        page.paste(image.resize(filled, method), (left, top))
+        return np.asarray(page)
+    ratios = image.width / width, image.height / height
+    if width == height:
+        size = width * image.width // min(image.size), height * image.height // min(image.size)
+    else:
+        size = round(image.width / min(ratios)), round(image.height / min(ratios))
+    left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
+    if max(ratios) <= _LONGEST_WHOLE_RESIZE * min(ratios):
+        return np.asarray(image.resize(size, method).crop((left, top, left + width, top + height)))
+    # A long strip would grow to gigabytes before its centre is cut out.
+    x, y = image.width / size[0], image.height / size[1]
+    box = left * x, top * y, min(image.width, (left + width) * x), min(image.height, (top + height) * y)
+    return np.asarray(image.resize((width, height), method, box=box))
+
+
+def _measured(pixels: Pixels, shown: Image.Image, preprocessing: Preprocessing, size: tuple[float, float]) -> Measures:
+    left, top, width, height = _inside_padding(shown.size, preprocessing)
+    return measure(pixels[top : top + height, left : left + width], *size)
+
+
+def prepare(
+    data: bytes,
+    preprocessing: Preprocessing,
+    precision: str,
+    *,
+    reading: Reading | None = None,
+    most_pixels: int = limits.IMAGE_PIXELS,
+) -> Prepared:
+    """At `fast` precision, a large JPEG is decoded at a fraction of its size.
+
+    That flips the last bit of some pixels, which CLIP notices in a smooth picture, so such a one is decoded in full.
+    """
+    reading = reading or reading_of(data, most_pixels=most_pixels)
+    needed = _DRAFT_MARGIN * max(preprocessing.size) if precision == "fast" else None
+    image = decode(data, reading, needed=needed, most_pixels=most_pixels)
+    pixels = fit(image, preprocessing)
+    if image.info["full_size"] != image.size and np.abs(np.diff(pixels[..., 1].astype(np.int16), 2)).mean() < _SMOOTH:
+        del image
+        return prepare(data, preprocessing, "exact", reading=reading, most_pixels=most_pixels)
+    return Prepared(pixels, image, _measured(pixels, image, preprocessing, image.info["full_size"]))
+
+
+def prepare_boxes(photo: Image.Image, boxes: Sequence[str], preprocessing: Preprocessing) -> Iterator[Prepared]:
+    for box in boxes:
+        shown = crops.crop(photo, box)
+        left, top, right, bottom = crops.in_pixels(box, photo.size)
+        pixels = fit(shown, preprocessing)
+        yield Prepared(pixels, photo, _measured(pixels, shown, preprocessing, (right - left, bottom - top)))
+
+
+def thumbnail(image: Image.Image, box: str | None = None) -> bytes:
+    """A small JPEG with none of the original's metadata."""
+    scale = min(1.0, THUMBNAIL_SIDE / max(image.size))
+    small = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), reducing_gap=2)
+    small.info = {}
+    if box:
+        crops.draw_box(small, box)
+    small.save(jpeg := io.BytesIO(), "JPEG", quality=80)
+    return jpeg.getvalue()

@@ -1,0 +1,62 @@
+"""Tables with a column for each class: of probabilities, as Kaggle's are, or of 0 and 1, as Roboflow's are."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from featurestore.notices import notice
+from featurestore.tables.roles import ROLES
+from featurestore.tables.table import Table, as_numbers
+from featurestore.vectors import Floats
+
+_PREFIX = re.compile(r"(?i)(p|probs?|proba|probability|score|class|label)[_ :](?=.)")
+
+
+class ClassColumns(NamedTuple):
+    headings: list[str]
+    classes: list[str]
+    values: Floats
+
+
+def _fractions(table: Table, column: str) -> Floats | None:
+    kind = table.data[column].type
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
+        return None
+    values = as_numbers(table.cells(column))
+    return values if np.mean((values >= 0) & (values <= 1)) > 0.5 and np.nanmax(values) <= 1 else None
+
+
+def class_columns(table: Table) -> ClassColumns | None:
+    """The columns of fractions, if in most rows they sum to 1."""
+    found = {name: _fractions(table, name) for name in table.data.column_names if name not in ROLES}
+    columns = {name: values for name, values in found.items() if values is not None}
+    if len(columns) < 2:
+        return None
+    values = np.column_stack(list(columns.values()))
+    if np.mean(np.abs(values.sum(axis=1) - 1) <= 0.05) <= 0.5:
+        return None
+    classes = [table.spelt.get(name, name) for name in columns]
+    if all(map(_PREFIX.match, classes)):
+        classes = [_PREFIX.sub("", name, count=1) for name in classes]
+    return ClassColumns(list(columns), classes, values)
+
+
+def with_one_hot_label(table: Table, known: Collection[str]) -> Table:
+    """With a column `label` for columns of 0 and 1. Beside `id` and other `known` labels, they are mere flags."""
+    found = None if "label" in table or not len(table) else class_columns(table)
+    if not found or not np.isin(found.values, (0, 1)).all():
+        return table
+    is_foreign = "id" in table.written
+    if known and not is_foreign and {name.casefold() for name in known}.isdisjoint(found.headings):
+        return table
+    counts = found.values.sum(axis=1)
+    if counts.max() > 1:
+        notice(f"Row {table.places[counts.argmax()]} of {table.name} has several classes, so it gives no labels.")
+        return table
+    labels = pa.array(found.classes).take(pa.array(found.values.argmax(axis=1), mask=counts == 0))
+    data = table.data.drop_columns(found.headings) if is_foreign else table.data
+    return replace(table, data=data.append_column("label", labels))
