@@ -18,6 +18,7 @@ from featurestore.scoring.subject import make_subject
 from featurestore.scoring.texts import concept_texts
 from featurestore.view.sentences import sentence_vectors
 from featurestore.view.view import open_view
+from findings import decoys, findings, shuffled_findings
 from workspace import header, row, run_parts
 
 # AUROC, FPR95 and accuracy on EuroSAT with ViT-B/32, from table 2 of Nguyen, Li and Peng (2025).
@@ -112,9 +113,6 @@ def sentences(space):
         runs = [made.explain(seed=seed) for seed in range(5)]
         means = (np.mean([(r.methods[m].tpr, r.methods[m].ji) for r in runs], axis=0) for m in runs[0].methods)
         row(make.__name__, len(runs[0].failure_sentences), *(f"{tpr:.2f}, {ji:.2f}" for tpr, ji in means))
-    print("\nWith the built-in sentences, on planted:")
-    for mode in planting.planted(space).explain(sentences=None, relevance=None).methods["verified"].modes:
-        print(f"- {mode.sentences[0]}: {mode.size} images, gap {mode.gap:.2f}", *mode.similar, sep="; ")
 
 
 def shuffled(space):
@@ -175,4 +173,17 @@ def thresholds(space):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, eurosat, eurosat_fast, cifar, kmeans, consensus_on_subsets, sentences, shuffled, thresholds)
+    run_parts(
+        __doc__,
+        eurosat,
+        eurosat_fast,
+        cifar,
+        kmeans,
+        consensus_on_subsets,
+        sentences,
+        shuffled,
+        thresholds,
+        findings,
+        decoys,
+        shuffled_findings,
+    )

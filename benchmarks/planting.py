@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 import featurestore as fs
 from featurestore.sentences import class_sentence
+from featurestore.tables.outputs import write_table
 
 IMAGENETTE = {
     "tench": 0,
@@ -143,9 +144,9 @@ def _table(ids, probabilities, correct, **columns):
     ]
 
 
-def _embedded(space, name, images, folder, group=None):
+def _embedded(space, name, images, folder, group=None, **options):
     store = fs.Store(space.work / "planted.zarr")
-    fs.embed(store, images, name=name)
+    fs.embed(store, images, name=name, **options)
     return Planted(store, name, folder, group)
 
 
@@ -266,6 +267,32 @@ def rare_classes(space):
             training[np.flatnonzero(labels == label)[: 30 if at % 10 else 3]] = True
         _probe(folder, ids, 30 * (rows.vectors - rows.vectors.mean(axis=0)), labels, training, class_sentence, [])
     return Planted(store, "cifar", folder)
+
+
+def _unpacked(space, name):
+    return space.images(name) / "images"
+
+
+def camvid(space, model="model-a"):
+    """A real segmenter, of which only the ids and each frame's mIoU are given."""
+    folder, masks = space.work / f"camvid-{model}", space.images("camvid")
+    table = fs.evaluate_masks(masks / "truth", masks / model, ignore=11).table
+    write_table(folder / "predictions.csv", table.select(["id", "performance"]))
+    return _embedded(space, "camvid", _unpacked(space, "camvid"), folder)
+
+
+def _voc(space, name, per, **options):
+    folder, truth = space.work / name, space.data / "voc/instances.json"
+    fs.evaluate_boxes(truth, space.data / "voc/detections.json", per=per, out=folder / "predictions.csv")
+    return _embedded(space, name, _unpacked(space, "voc"), folder, **options)
+
+
+def voc_images(space):
+    return _voc(space, "voc-images", "image")
+
+
+def voc_objects(space):
+    return _voc(space, "voc-objects", "object", boxes=space.data / "voc/instances.json")
 
 
 BENCHMARKS = (planted, weathered, spurious, satellite, rare_classes, held_out)

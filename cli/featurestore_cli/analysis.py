@@ -1,5 +1,6 @@
 """Commands that ask when and why a model fails."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option, Typer
@@ -170,7 +171,8 @@ def explain(
     sentences: o.Sentences = None,
     relevance: Annotated[str | None, Option(metavar="TABLE", help="id and sentence, to evaluate the methods.")] = None,
     method: Annotated[
-        list[str] | None, Option(metavar="NAME", help="verified, tops, pdiff, setdiff or fpdiff. The default is all.")
+        list[str] | None,
+        Option(metavar="NAME", help="Also print the sentences of verified, tops, pdiff, setdiff or fpdiff."),
     ] = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Explain each of its values on its own.")] = None,
     group: o.Group = None,
@@ -186,6 +188,7 @@ def explain(
     per_cluster: Annotated[int, Option(metavar="N", help="LBEE: sentences a cluster.")] = 3,
     pool: Annotated[int, Option(metavar="N", help="LBEE: nearest sentences that setdiff and fpdiff choose from.")] = 10,
     seed: o.Seed = 0,
+    out: o.Out = None,
     report: o.Report = None,
     images: o.Images = None,
     truth: o.Truth = None,
@@ -193,7 +196,7 @@ def explain(
     encoder: o.Encoder = None,
     json: o.Json = False,
 ) -> None:
-    """Describe in sentences where a model fails."""
+    """Find where a model fails, by columns, confusions, measures and sentences."""
     result = fs.explain(
         fs.Store(store, encoder=encoder),
         name,
@@ -217,12 +220,13 @@ def explain(
         per_cluster=per_cluster,
         pool=pool,
         seed=seed,
+        out=out,
         report=report,
         images=images,
         truth=truth,
         predicted=predicted,
     )
-    finish(result, json, show.explanations, report)
+    finish(result, json, partial(show.explanations, methods=bool(method)), out, report)
 
 
 @app.command(epilog="Example: featurestore cluster features.zarr val -k 15 --report clusters.html")

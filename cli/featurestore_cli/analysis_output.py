@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from shlex import join
 from typing import TYPE_CHECKING
 
 from featurestore_cli.terminal import say, say_some, table
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from featurestore.analyses.why import Why
 
 _METRICS = ("auroc", "fpr95", "accuracy", "aurc", "augrc")
-_MODES = 15
+_MODES, _FINDINGS = 15, 30
 
 
 def _metric(value: float | None, name: str = "", *, signed: bool = False) -> str:
@@ -103,14 +104,11 @@ def _level(mode: Mode) -> str:
     return f"{mode.confidence if mode.performance is None else mode.performance:.3g}"
 
 
-def verified(result: Explanations) -> None:
+def _verified(result: Explanations) -> None:
     modes, known = result.methods["verified"].modes, result.basis == "performance"
-    if not modes and result.too_few_units:
-        say(f"Too few units to tell: the images come from only {result.units:,} that are independent.")
-        return
     if not modes:
         worse = "do significantly worse" if known else "get significantly lower confidence"
-        say(f"Nothing found: no sentence's images {worse} than the rest.")
+        say(f"By verified, no sentence's images {worse} than the rest.")
         return
     say(
         f"Verified: the model fails on these ({result.outcome} {result.performance:.3g} overall)."
@@ -125,10 +123,44 @@ def verified(result: Explanations) -> None:
     table(["sentence", "example", "images", result.outcome, mean, "gap (95% interval)"], rows, words=2)
 
 
-def explanations(result: Explanations) -> None:
-    if "verified" in result.methods:
-        verified(result)
-    if selectors := [name for name in result.methods if name != "verified"]:
+def findings(result: Explanations) -> None:
+    known = result.basis == "performance"
+    overall = f", {result.outcome} {result.performance:.3g}" if known else ", with no known outcome"
+    say(f"{result.model} on {result.name}: {result.rows:,} images{overall}.")
+    if not result.findings:
+        worse = "do significantly worse" if known else "get significantly lower confidence"
+        too_few = f"Too few units to tell: the images come from only {result.units:,} that are independent."
+        say(too_few if result.too_few_units else f"Nothing found: no set of images was shown to {worse} than the rest.")
+        return
+    say("It fails on these, the most costly first:" if known else "It has low confidence on these:")
+    rows = (
+        [
+            ("" if one.by is None else f"[{one.by}] ") + one.name,
+            one.kind,
+            one.size,
+            f"{one.performance:.3g}",
+            f"{one.rest:.3g}",
+            f"{one.gap:.2g} ({one.low:.2g} to {one.high:.2g})",
+            "–" if one.share is None else f"{one.share:.0%}",
+        ]
+        for one in result.findings[:_FINDINGS]
+    )
+    share = "of mistakes" if result.outcome == "accuracy" else "of the loss"
+    table(["finding", "kind", "images", result.outcome, "the rest", "gap (95% interval)", share], rows, words=2)
+    if len(result.findings) > _FINDINGS:
+        say(f"… and {len(result.findings) - _FINDINGS:,} more, which --json and --out list.")
+    if where := next((one.where for one in result.findings if one.where), None):
+        say(f"Select one as in: {join(word for condition in where for word in ('--where', condition))}")
+    say("--report FILE.html shows their pictures, and --out FILE.csv lists their images.")
+
+
+def explanations(result: Explanations, *, methods: bool) -> None:
+    """The methods' own sentences are printed only if they were asked for."""
+    findings(result)
+    if methods and "verified" in result.methods:
+        say()
+        _verified(result)
+    if selectors := [name for name in result.methods if methods and name != "verified"]:
         modes = result.methods[shown := selectors[0]].modes
         say()
         say(f"Hard clusters by LBEE's {shown}, worst first. These sentences are not tested.")

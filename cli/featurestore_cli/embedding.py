@@ -43,7 +43,7 @@ def _show_demo(result: "Demo") -> None:
     say()
     analysis_output.scores(result.score)
     say()
-    analysis_output.verified(result.explain)
+    analysis_output.findings(result.explain)
     say()
     say(f"Open the reports: {' and '.join(map(quote, result.reports))}")
     say()

@@ -1,24 +1,42 @@
-"""A model's failure modes, in words."""
+"""Where a model fails: the findings, and the sentences of `verified` and of LBEE's methods."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from featurestore import limits
+from featurestore.analyses.confusions import Confusion
+from featurestore.analyses.findings import Finding, FindingMaker, ranked
 from featurestore.analyses.modes import SENTENCE_METHODS, Explanation, LbeeOptions, ModeFinder
 from featurestore.analyses.relevance import join_relevance
-from featurestore.analyzers.verified import FEWEST_UNITS, effective_units
+from featurestore.analyses.tested import tested_rows
+from featurestore.analyzers.evidence import DOUBT, FEWEST_UNITS, effective_units
 from featurestore.errors import check_choice
+from featurestore.images.measures import MEASURES
 from featurestore.notices import notice, with_notices
-from featurestore.results import Result, plain
+from featurestore.results import Result
 from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.subject import Subject
 from featurestore.tables.reader import TableLike
 from featurestore.tables.roles import NO_ROLES, Roles
-from featurestore.view.sentences import SentencesLike, sentence_vectors
+from featurestore.tables.table import heading
+from featurestore.vectors import Floats, Indices
+from featurestore.view.categories import Categories
+from featurestore.view.sentences import SentencesLike, sentence_vectors, with_vocabulary
+from featurestore.view.view import View
+
+_CONFUSIONS = 20
+FINDING_COLUMNS = ("id", "finding")
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    label: str
+    rows: int
+    performance: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,26 +44,54 @@ class Explanations(Result):
     """`basis` is what the tests went by: performance, or confidence alone. `outcome` is its name for people.
 
     `failure_sentences` is S*. With `by`, `methods` gathers the groups' modes and averages their metrics, and `means`
-    has each group's own mean. With `too_few_units`, finding nothing says nothing.
+    has each group's own mean. With `too_few_units`, finding nothing says nothing. `classes` come worst first. `table`
+    has a row for each image of each finding.
     """
 
     name: str
     version: str
+    model: str
     rows: int
     basis: str
     outcome: str
     performance: float | None
     units: int
     too_few_units: bool
+    findings: list[Finding]
+    classes: list[ClassResult]
+    confusions: list[Confusion]
     failure_sentences: list[str] | None
     methods: dict[str, Explanation]
     by: dict[str, dict[str, Explanation]]
     means: dict[str, float | None]
+    ids: pa.ChunkedArray = field(repr=False, compare=False)
+    """The whole dataset's."""
 
     @cached_property
     def table(self) -> pa.Table:
-        rows = [{"method": name} | plain(mode) for name, found in self.methods.items() for mode in found.modes]
-        return pa.Table.from_pylist(rows)
+        names = [one.name if one.by is None else f"[{one.by}] {one.name}" for one in self.findings]
+        which = np.repeat(np.arange(len(names), dtype=np.int32), [one.size for one in self.findings])
+        rows = np.concatenate([np.zeros(0, np.int32), *(one.rows for one in self.findings)])
+        return pa.table([self.ids.take(rows), pa.array(names, pa.string()).take(which)], names=FINDING_COLUMNS)
+
+
+def _class_results(labels: Categories, values: Floats) -> list[ClassResult]:
+    known = ~np.isnan(values) & (labels.codes >= 0)
+    sizes, totals = (np.bincount(labels.codes[known], weights) for weights in (None, values[known]))
+    found = [
+        ClassResult(labels.names[at], int(sizes[at]), float(totals[at] / sizes[at])) for at in np.flatnonzero(sizes)
+    ]
+    return sorted(found, key=lambda one: one.performance)
+
+
+def _note_unmeasured(view: View) -> None:
+    measured = view.dataset.measures.get(MEASURES[0])
+    if measured is None or np.isnan(measured[view.in_dataset()]).any():
+        which = "The" if measured is None else "Some"
+        remedy = "Run `embed` again to add them; that encodes nothing."
+        if view.version.content.kind == "imported":
+            remedy = "Only `embed` takes them."
+        notice(f"{which} images have no measures, so darkness, blur, noise and size were not tried on them. {remedy}")
 
 
 @with_notices
@@ -72,29 +118,41 @@ def explain(
     outcome, known = verdict.outcome, verdict.outcome.known.any()
     texts, vectors = sentence_vectors(view, sentences, table_arguments=subject.table_arguments)
     relevant = None if relevance is None else join_relevance(view, relevance, texts, roles)
-    finder = ModeFinder(
+    values = outcome.values if known else verdict.confidence
+    every_text = with_vocabulary(view, texts, vectors, given=sentences is not None)
+    _note_unmeasured(view)
+    finder = ModeFinder(view=view, verdict=verdict, texts=every_text, relevance=relevant, options=lbee or LbeeOptions())
+    spared = [heading(name) for name in (by, group) if name]
+    maker = FindingMaker(
         view=view,
         verdict=verdict,
+        labels=subject.labels,
+        values=values,
         units=units,
-        texts=texts,
-        sentences=vectors,
-        relevance=relevant,
-        options=lbee or LbeeOptions(),
+        texts=every_text.texts,
+        spared=spared,
     )
+
+    def explained(rows: Indices, shares: int) -> tuple[list[Finding], dict[str, Explanation]]:
+        tested = tested_rows(view, rows, values, units, every_text)
+        own = maker.find(rows, tested.rows, tested.groups(), DOUBT / shares) if tested else []
+        return own, finder.explain(rows, tested, methods, groups=shares, tolerant=bool(own))
 
     rows, by_group, means = np.arange(len(view), dtype=np.int32), {}, {}
     if groups:
         limits.check(len(groups.names), limits.GROUPS, f"The column {by} of --by", "values")
+        findings = []
         for code, value in enumerate(groups.names):
             own = rows[groups.codes == code]
-            by_group[value] = finder.explain(own, methods, groups=len(groups.names))
+            own_findings, by_group[value] = explained(own, len(groups.names))
+            findings += [replace(one, by=value) for one in own_findings]
             means[value] = outcome.mean(own) if known else float(verdict.confidence[own].mean())
         found = {
             method: Explanation.gathered({value: own[method] for value, own in by_group.items() if method in own})
             for method in methods
         }
     else:
-        found = finder.explain(rows, methods)
+        findings, found = explained(rows, 1)
     tested = units.of_row[units.counted & (outcome.known if known else True)]
     too_few = effective_units(tested) < FEWEST_UNITS
     count = int(np.count_nonzero(np.bincount(tested)))
@@ -106,12 +164,17 @@ def explain(
     return Explanations(
         name=view.version.dataset,
         version=view.version.id,
+        model=subject.model.name if subject.model else "ORCA-R",
         rows=len(rows),
         basis="performance" if known else "confidence",
         outcome=outcome.name if known else "confidence",
         performance=outcome.mean(),
         units=count,
         too_few_units=too_few,
+        findings=ranked(findings),
+        classes=_class_results(subject.labels, values),
+        confusions=maker.mistakes.commonest(_CONFUSIONS) if maker.mistakes else [],
+        ids=view.dataset.ids,
         failure_sentences=None if not relevant or truth is None else sorted(relevant.texts[at] for at in truth),
         methods=found,
         by=by_group,

@@ -6,13 +6,16 @@ import numpy as np
 
 from featurestore import limits
 from featurestore.analyses.relevance import Relevance
+from featurestore.analyses.tested import Tested
 from featurestore.analyzers import lbee
-from featurestore.analyzers.verified import DOUBT, verified
+from featurestore.analyzers.evidence import DOUBT
+from featurestore.analyzers.verified import find_failures
 from featurestore.errors import FeaturestoreError, UsageError, check_choice
 from featurestore.notices import notice
 from featurestore.scoring.verdicts import Verdict
-from featurestore.vectors import Indices, Vectors
-from featurestore.view.view import Units, View
+from featurestore.vectors import Indices
+from featurestore.view.sentences import Texts
+from featurestore.view.view import View
 
 VERIFIED = "verified"
 SENTENCE_METHODS = (VERIFIED, *lbee.SELECTORS)
@@ -106,15 +109,13 @@ class ModeFinder:
 
     view: View
     verdict: Verdict
-    units: Units
-    texts: list[str]
-    sentences: Vectors
+    texts: Texts
     relevance: Relevance | None
     options: LbeeOptions
 
     def _mode(self, chosen: list[int], rows: Indices, examples: Indices, easy: Indices) -> Mode:
         return Mode(
-            sentences=[self.texts[at] for at in chosen],
+            sentences=[self.texts.texts[at] for at in chosen],
             size=len(rows),
             performance=self.verdict.outcome.mean(rows),
             confidence=float(self.verdict.confidence[rows].mean()) if self.verdict.has_confidence else None,
@@ -133,20 +134,26 @@ class ModeFinder:
         explanation = replace(Explanation.of(modes), acr=scores.acr)
         return explanation if truth is None else replace(explanation, tpr=scores.tpr, ji=scores.ji, ahr=scores.ahr)
 
-    def _verified(self, rows: Indices, doubt: float) -> Explanation:
-        outcome = self.verdict.outcome
-        values = outcome.values if outcome.known.any() else self.verdict.confidence
-        tested = rows[self.units.counted[rows] & ~np.isnan(values[rows])]
-        images, units = self.view.vectors, self.units.of_row
-        if len(tested) < len(values):
-            images, values, units = images[tested], values[tested], units[tested]
-        found = []
-        for one in verified(images, self.sentences, values, units=units, doubt=doubt):
-            mode = self._mode([one.sentence], tested[one.rows], tested[one.examples], tested[one.counterparts])
-            similar = [self.texts[at] for at in one.similar]
-            mode = replace(mode, mean=float(values.mean()), gap=one.gap, low=one.low, high=one.high, similar=similar)
-            found.append(_Found([one.sentence], tested[one.rows], mode))
-        return self._judged(rows, found)
+    def _verified(self, rows: Indices, tested: Tested, doubt: float) -> Explanation:
+        """A mode whose own sentence doesn't fit takes one that does. With the user's sentences, only theirs count."""
+        namer, values, at = tested.namer, tested.values, tested.rows
+        failures = find_failures(tested.families, tested.images, namer.texts, values, units=tested.units, doubt=doubt)
+        allowed = namer.sentences if self.relevance or namer.given[: namer.sentences].all() else len(namer.texts)
+        found: dict[int, _Found] = {}
+        for one, fit in zip(failures, namer.fits_of(tested.images, [one.rows for one in failures]), strict=True):
+            fitting = [text for text in namer.fitting(fit) if text < allowed]
+            is_own = one.sentence in fitting and namer.given[one.sentence]
+            name = one.sentence if is_own else next(iter(fitting), None)
+            if name is not None and name not in found:
+                mode = self._mode([name], at[one.rows], at[one.examples], at[one.counterparts])
+                similar = [
+                    self.texts.texts[text] for text in (one.sentence, *one.similar) if text in fitting and text != name
+                ]
+                mode = replace(
+                    mode, mean=float(values.mean()), gap=one.gap, low=one.low, high=one.high, similar=similar
+                )
+                found[name] = _Found([name], at[one.rows], mode)
+        return self._judged(rows, list(found.values()))
 
     def _pairs(self, rows: Indices) -> list[lbee.Pair]:
         options, by_confidence = self.options, self.options.split == "confidence" and self.verdict.has_confidence
@@ -164,20 +171,28 @@ class ModeFinder:
 
     def _selected(self, selector: str, pair: lbee.Pair) -> _Found:
         count, pool = self.options.per_cluster, self.options.pool
-        chosen = lbee.select(selector, pair.hard, pair.easy, self.sentences, count=count, pool=pool)
+        sentences = self.texts.vectors[: self.texts.sentences]
+        chosen = lbee.select(selector, pair.hard, pair.easy, sentences, count=count, pool=pool)
         mode = self._mode(chosen, pair.hard_rows, pair.hard_rows, pair.easy_rows)
         easy = pair.easy_rows
         mode = replace(mode, easy_size=len(easy), easy_performance=self.verdict.outcome.mean(easy))
         return _Found(chosen, pair.hard_rows, mode)
 
-    def explain(self, rows: Indices, methods: list[str], *, groups: int = 1) -> dict[str, Explanation]:
-        """The 5% of doubt is shared among the groups, so that it holds for the whole run."""
-        found = {VERIFIED: self._verified(rows, DOUBT / groups)} if VERIFIED in methods else {}
+    def explain(
+        self, rows: Indices, tested: Tested | None, methods: list[str], *, groups: int, tolerant: bool
+    ) -> dict[str, Explanation]:
+        """The 5% of doubt is shared among the groups, so that it holds for the whole run.
+
+        Where there is other news, or with `tolerant`, it is no error that LBEE has nothing to cluster.
+        """
+        found = {}
+        if VERIFIED in methods:
+            found[VERIFIED] = self._verified(rows, tested, DOUBT / groups) if tested else self._judged(rows, [])
         selectors = [method for method in methods if method in lbee.SELECTORS]
         try:
             pairs = self._pairs(rows) if selectors else []
         except lbee.EmptySetError as error:
-            if groups == 1 and not (found and found[VERIFIED].modes):
+            if groups == 1 and not tolerant and not (found and found[VERIFIED].modes):
                 raise
             notice(f"LBEE has nothing to cluster among {len(rows):,} images. {error}")
             return found

@@ -14,7 +14,7 @@ _FLOOR = 2.0
 _ROUNDS, _PULL, _PRIOR_IMAGES = 2, 0.5, 30
 _LEARNING_ROWS, _LEARNING_SENTENCES = 8192, 2048
 _SAME_IMAGES = 0.8
-_TYPICAL = 0.7  # How much of what all images share is taken off a group before it is named.
+TYPICAL = 0.7  # How much of what all images share is taken off a group before it is named.
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ def mean_vector(images: VectorsLike, rows: Indices | None = None) -> Floats:
     return np.sum([block.sum(axis=0) for _, block in blocks(chosen)], axis=0) / len(chosen)
 
 
-def describe(images: VectorsLike, sentences: Vectors) -> list[Family]:
+def describe(images: VectorsLike, sentences: Vectors, *, centre: Floats | None = None) -> list[Family]:
     """Give each sentence the images that it fits better than its rivals do, and group sentences by their images."""
-    centre, texts = mean_vector(images), widen(sentences)
+    centre, texts = mean_vector(images) if centre is None else centre, widen(sentences)
     if len(texts) > 2:  # What all sentences share says nothing. Of one or two, it is all that they say.
         texts = texts - texts.mean(axis=0)
     # At full length, far-fetched sentences would win on noise; at unit length, vague ones would.
@@ -81,7 +81,7 @@ def describe(images: VectorsLike, sentences: Vectors) -> list[Family]:
     if groups:
         # A far-fetched sentence can win an unusual group just by being unusual too, so it must also fit the group.
         means = _rough_means(images, list(groups.values()))
-        best = (top(sentences @ (mean - _TYPICAL * centre), _SENTENCES_AN_IMAGE) for mean in means)
+        best = (top(sentences @ (mean - TYPICAL * centre), _SENTENCES_AN_IMAGE) for mean in means)
         names = np.array([own if own in fitting else fitting[0] for own, fitting in zip(groups, best, strict=True)])
         renamed = np.full(len(texts) + 1, -1, chosen.dtype)
         renamed[list(groups)] = names

@@ -68,6 +68,12 @@ def _spread_centres(points: Vectors, k: int, rng: np.random.Generator) -> Vector
     return points[chosen]
 
 
+def rough_centres(points: Vectors, k: int) -> Vectors:
+    """The means of at most k clusters, from one quick start."""
+    rng = np.random.default_rng(0)
+    return lloyd(points, _spread_centres(sample(points, 16 * k, rng), k, rng), rounds=6)[0]
+
+
 def nearest_centre(vectors: VectorsLike, centres: Vectors) -> Indices:
     offsets = np.square(centres).sum(axis=1) / 2
     assignment = np.empty(len(vectors), np.int32)

@@ -8,7 +8,7 @@ from featurestore.notices import with_notices
 from featurestore.results import Result
 from featurestore.scoring.options import ScoringOptions, Words, choose_setup
 from featurestore.scoring.texts import all_texts, predicted_texts
-from featurestore.sentences import built_in_sentences
+from featurestore.sentences import built_in_sentences, vocabulary
 from featurestore.store.encoder_choice import check_model
 from featurestore.store.store import StoreLike, as_store
 from featurestore.store.text_cache import text_vectors
@@ -46,7 +46,7 @@ def embed_text(
 ) -> EmbeddedTexts:
     """Cache every text that `score`, `explain`, `cluster` or `search` could need with these options.
 
-    The built-in sentences are included if a dataset is named, or if nothing else is.
+    The built-in sentences and vocabulary are included if a dataset is named, or if nothing else is.
     """
     store, choice = as_store(store, new=True), Profile(model, precision, resize)
     store.check_vacant()
@@ -59,10 +59,11 @@ def embed_text(
         wanted += built_in_sentences(Categories.of(given.columns["label"]()).names) if "label" in given.columns else []
     view = open_view(as_store(store), name) if name else None
     check_model(store, choice)
-    wanted = list(dict.fromkeys(wanted)) or ([] if view is not None else built_in_sentences())
+    wanted += [] if sentences is None else vocabulary()
+    wanted = list(dict.fromkeys(wanted)) or ([] if view is not None else vocabulary())
     requests: dict[str | None, list[str]] = {None: wanted}
     if view is not None:
-        requests[view.dataset.owner] = sorted(set(dataset_sentences(view)) - set(wanted))
+        requests[view.dataset.owner] = sorted({*dataset_sentences(view), *vocabulary()} - set(wanted))
     done = [
         text_vectors(store, own, owner=owner, choice=choice, must_keep=True) for owner, own in requests.items() if own
     ]

@@ -42,12 +42,13 @@ def explain(
     per_cluster: int = LbeeOptions.per_cluster,
     pool: int = LbeeOptions.pool,
     seed: int = LbeeOptions.seed,
+    out: PathLike | None = None,
     report: PathLike | None = None,
     images: PathLike | None = None,
     truth: PathLike | None = None,
     predicted: PathLike | None = None,
 ) -> analysis.Explanations:
-    """Sentences that describe where the model fails. Confidence is the table's, or else ORCA-R's."""
+    """Ranked findings of where the model fails. Confidence is the table's, or else ORCA-R's."""
     options = ScoringOptions(
         concepts=concepts,
         predictions=predictions,
@@ -60,8 +61,8 @@ def explain(
         where=where,
     )
     lbee = LbeeOptions(split=split, margin=margin, clusters=clusters, per_cluster=per_cluster, pool=pool, seed=seed)
-    delivery = Delivery(report=report, images=images, truth=truth, predicted=predicted)
-    delivery.check([*options.inputs, sentences, relevance], [])
+    delivery = Delivery(out=out, report=report, images=images, truth=truth, predicted=predicted)
+    delivery.check([*options.inputs, sentences, relevance], analysis.FINDING_COLUMNS)
     subject = make_subject(open_view(as_store(store), name), options)
     result = analysis.explain(
         subject,

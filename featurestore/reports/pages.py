@@ -1,5 +1,6 @@
 """A page for each kind of result."""
 
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,7 @@ def _render(template: str, result: Result, view: View, ids: Collection[str], ima
     unpictured = len(set(ids)) - len(pictures)
     if unpictured:
         notice(f"The page lacks {unpictured:,} pictures. Add --images DIR with the source folder.")
-    environment.filters |= {"metric": shown_metric, "count": "{:,}".format}
+    environment.filters |= {"metric": shown_metric, "count": "{:,}".format, "quoted": shlex.quote}
     environment.globals |= {"pictures": pictures, "masks": masks}
     return environment.get_template(template).render(
         result=result, version=view.version, model=view.store.declared.model, unpictured=unpictured, **values
@@ -75,11 +76,12 @@ def search_page(result: Hits, view: View, images: Pictures) -> str:
 
 def explain_page(result: Explanations, view: View, images: Pictures) -> str:
     """LBEE's methods share their clusters, so each cluster is shown once with every method's sentences."""
-    findings = result.methods[VERIFIED].modes[:_MODES] if VERIFIED in result.methods else None
+    findings = result.findings[:_MODES]
     selectors = {name: found.modes for name, found in result.methods.items() if name != VERIFIED}
     clusters = [dict(zip(selectors, modes, strict=True)) for modes in zip(*selectors.values(), strict=True)][:_MODES]
-    modes = [*(findings or []), *(next(iter(cluster.values())) for cluster in clusters)]
-    ids = [id for mode in modes for id in (*mode.examples, *mode.easy_examples)]
+    modes = [next(iter(cluster.values())) for cluster in clusters]
+    ids = [case.id for one in findings for case in (*one.examples, *one.others)]
+    ids += [id for mode in modes for id in (*mode.examples[:4], *mode.easy_examples[:4])]
     return _render("explain.html", result, view, ids, images, findings=findings, clusters=clusters, most=_MODES)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ from featurestore.view.view import Cells, View
 class OwnModel:
     """`view` has the images that the table covers, in the dataset's order whatever the table's, and its columns."""
 
+    name: str
     view: View
     verdict: Verdict
     unknown_rows: int
@@ -101,6 +103,7 @@ def join_predictions(whole: View, given: Predictions, label_map: Lists) -> OwnMo
     if disagreements:
         notice(f"{disagreements:,} labels in {given.name} disagree with the dataset's, and are used.")
     return OwnModel(
+        name=Path(given.name).name,
         view=view,
         verdict=_verdict(given, table_row[table_row >= 0], labels, label_map),
         unknown_rows=int((places < 0).sum()),

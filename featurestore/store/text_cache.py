@@ -14,7 +14,7 @@ from featurestore.keys import KeyIndex, Keys, text_keys
 from featurestore.notices import notice
 from featurestore.plumbing.objects import NotWritableError
 from featurestore.plumbing.progress import progress_bar
-from featurestore.sentences import built_in_sentences
+from featurestore.sentences import vocabulary
 from featurestore.store.encoder_choice import OPEN, get_encoder, profile_of
 from featurestore.store.store import Store
 from featurestore.vectors import Mask, Vectors
@@ -79,7 +79,7 @@ def text_vectors(
 
 def _keep(store: Store, keys: Keys, vectors: Vectors, cut: Mask, owner: str | None, runtime: dict[str, str]) -> None:
     """The built-in sentences say nothing of a dataset, so they are everyone's."""
-    general = KeyIndex(text_keys(built_in_sentences())).has(keys) | (owner is None)
+    general = KeyIndex(text_keys(vocabulary())).has(keys) | (owner is None)
     for rows, whose in ((general, None), (~general, owner)):
         store.cache("texts").add(keys[rows], vectors[rows], cut=cut[rows], runtime=runtime, owner=whose)
 

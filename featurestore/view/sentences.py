@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import compress
 from shlex import join
+from typing import NamedTuple
+
+import numpy as np
 
 from featurestore.encoders.backends import NoEncoderError
 from featurestore.keys import text_keys
 from featurestore.notices import notice
 from featurestore.plumbing.text import PathLike, clean_text, read_lines
-from featurestore.sentences import built_in_sentences
+from featurestore.sentences import broad_names, built_in_sentences, vocabulary
 from featurestore.store.text_cache import text_vectors
-from featurestore.vectors import Vectors
+from featurestore.vectors import Mask, Vectors, widen
 from featurestore.view.view import View
 
 SentencesLike = PathLike | Sequence[str]
@@ -52,12 +56,46 @@ def sentence_vectors(
     return texts, vectors_for(view, texts, arguments)
 
 
+class Texts(NamedTuple):
+    """The first `sentences` are tried on every image, and the others are the vocabulary. `given` are the user's."""
+
+    texts: list[str]
+    vectors: Vectors
+    sentences: int
+    broad: Mask
+    given: Mask
+
+
+def with_vocabulary(view: View, sentences: list[str], vectors: Vectors, *, given: bool) -> Texts:
+    """Without an encoder, only what the store has of the vocabulary counts."""
+    own = set(sentences)
+    more = [text for text in vocabulary() if text not in own]
+    try:
+        more_vectors = vectors_for(view, more, [view.version.dataset])
+    except NoEncoderError:
+        more = list(compress(more, ~view.store.cache("texts").lacks(text_keys(more))))
+        more_vectors = vectors_for(view, more, []) if more else vectors[:0]
+        command = join([view.store.address, view.version.dataset])
+        notice(f"Names are less sure without the vocabulary. Add it with `featurestore embed-text {command}`.")
+    texts, broad = sentences + more, set(broad_names())
+    general = set() if given else set(built_in_sentences())
+    return Texts(
+        texts,
+        widen(np.concatenate([vectors, more_vectors])),
+        len(sentences),
+        np.array([text in broad for text in texts]),
+        np.array([text in own and text not in general for text in texts]),
+    )
+
+
 def cache_sentences(view: View, *, load_model: bool = True) -> None:
     """So that a first `explain` needs no torch."""
-    store, texts = view.store, dataset_sentences(view)
+    store, texts = view.store, [*dataset_sentences(view), *vocabulary()]
     if load_model or store.encoder or not store.cache("texts").lacks(text_keys(texts)).any():
         with suppress(NoEncoderError):
             vectors_for(view, texts, [view.version.dataset])
             return
     command = join([store.address, view.version.dataset])
-    notice(f"For teammates without torch, cache the labels' sentences with `featurestore embed-text {command}`.")
+    notice(
+        f"For teammates without torch, cache the sentences that describe it with `featurestore embed-text {command}`."
+    )

@@ -102,7 +102,7 @@ def _ordered(values: pa.Array, condition: Condition) -> Mask:
     return _ORDERS[condition.relation](numbers, _as_stored(number, values))
 
 
-def _meeting(view: View, condition: Condition) -> Mask:
+def meeting(view: View, condition: Condition) -> Mask:
     """An empty cell equals the empty value and no other, and is neither more nor less than any."""
     cells = view.column(condition.column)
     cells = cells.cast(pa.string()) if pa.types.is_boolean(cells.type) else cells
@@ -138,13 +138,13 @@ def narrow(view: View, where: Where, roles: Roles = NO_ROLES) -> View:
     kept = np.ones(len(view), bool)
     alternatives: dict[str, Mask] = {}
     for condition in conditions:
-        meeting = _meeting(view, condition)
+        fitting = meeting(view, condition)
         if condition.relation == "=":
-            alternatives[condition.column] = meeting | alternatives.get(condition.column, False)
+            alternatives[condition.column] = fitting | alternatives.get(condition.column, False)
         else:
-            kept &= meeting
-    for meeting in [*alternatives.values(), *(_listed(view, table, roles) for table in tables)]:
-        kept &= meeting
+            kept &= fitting
+    for fitting in [*alternatives.values(), *(_listed(view, table, roles) for table in tables)]:
+        kept &= fitting
     if not kept.any():
         raise FeaturestoreError(f"No row of {view.version.dataset} is left to analyse. Loosen --where.")
     return view.filter(kept)

@@ -3,7 +3,8 @@ import pytest
 
 from fakes import mixture, random_vectors
 from featurestore.analyzers.descriptions import describe
-from featurestore.analyzers.verified import find_failures, honest_gap, verified
+from featurestore.analyzers.evidence import honest_gap
+from featurestore.analyzers.verified import find_failures, verified
 from featurestore.vectors import unit
 
 IMAGES, LABELS, CENTRES = mixture([80] * 12, width=64, noise=0.1)

@@ -1,0 +1,138 @@
+"""Which text names a group of images, if any does. This never sees how the model did.
+
+A text is measured against all the others, in deviations of their scores. It must describe the group, set it apart from
+the other images, and hold for most of its members.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from featurestore.analyzers.descriptions import TYPICAL, Family, describe, union
+from featurestore.analyzers.prototypes import rough_centres, sample
+from featurestore.vectors import Floats, Indices, Mask, Vectors, VectorsLike, gathered, unit
+
+_STANDS_OUT = 4.6
+_BEHIND_THE_BEST = 1.2
+_BROAD_LEEWAY, _GIVEN_LEEWAY, _KIN_LEEWAY = 0.6, 0.6, 0.9
+_PREFERENCE = 1.5  # Times the leeway.
+_LEAST_COSINE = 0.19
+_HOLDS_FOR_AN_IMAGE, _MOST = 2.2, 0.6
+_KIN_LOOKS = 0.4
+_MANY_TEXTS = 1000
+_JUDGED_IMAGES = 256
+_SEED_IMAGES, _IMAGES_A_SEED, _MOST_SEEDS = 4096, 30, 64
+
+
+def _standardised(scores: Floats) -> Floats:
+    return (scores - scores.mean()) / max(float(scores.std()), 1e-9)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How each text fits one group. A text fits if its `shortfall` is at most its leeway."""
+
+    score: Floats
+    shortfall: Floats
+    look: Vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class Namer:
+    """`texts` begin with the `sentences` that are tried on every image. `centre` is the mean of all images."""
+
+    texts: Vectors
+    sentences: int
+    broad: Mask
+    given: Mask
+    centre: Floats
+
+    @cached_property
+    def _contrasts(self) -> Vectors:
+        return self.texts - self.texts.mean(axis=0) if len(self.texts) > 2 else self.texts
+
+    @cached_property
+    def _lengths(self) -> Floats:
+        return np.maximum(np.linalg.norm(self._contrasts, axis=1), 1e-9)
+
+    @cached_property
+    def _leeway(self) -> Floats:
+        return np.maximum(_BROAD_LEEWAY * self.broad, _GIVEN_LEEWAY * self.given)
+
+    def fit(self, members: Vectors) -> Fit:
+        """With few texts there is nothing to stand out from, so the best of them counts."""
+        mean = members.mean(axis=0)
+        look, shared = unit(mean - self.centre), TYPICAL * self.centre
+        plain, base = (self._contrasts @ np.stack([mean, shared], axis=1)).T
+        cosine = (plain - base / TYPICAL) / self._lengths / max(float(np.linalg.norm(mean - self.centre)), 1e-9)
+        describes, names, separates = _standardised(plain), _standardised(plain - base), _standardised(cosine)
+        behind = np.max([own.max() - own for own in (describes, names, separates)], axis=0)
+        shortfall = behind - _BEHIND_THE_BEST
+        if len(self.texts) >= _MANY_TEXTS:
+            shortfall = np.maximum(shortfall, _STANDS_OUT - names)
+            near = np.flatnonzero(shortfall <= _KIN_LEEWAY)
+            spread = float(((members[:4] - shared) @ self._contrasts.T).std()) if len(near) else 1.0
+            holds = (members - shared) @ self._contrasts[near].T >= _HOLDS_FOR_AN_IMAGE * spread
+            shortfall[near[holds.mean(axis=0) < _MOST]] = np.inf
+        shortfall[cosine < _LEAST_COSINE] = np.inf
+        return Fit((names + separates) / 2, shortfall, look)
+
+    def fitting(self, fit: Fit) -> list[int]:
+        """The best comes first."""
+        found = np.flatnonzero(fit.shortfall <= self._leeway)
+        return found[np.argsort(-(fit.score + _PREFERENCE * self._leeway)[found], kind="stable")].tolist()
+
+    def fits_of(self, images: VectorsLike, groups: list[Indices]) -> list[Fit]:
+        some = [rows[np.linspace(0, len(rows) - 1, min(len(rows), _JUDGED_IMAGES)).astype(int)] for rows in groups]
+        return list(map(self.fit, gathered(images, some)))
+
+
+def find_families(images: VectorsLike, namer: Namer) -> list[Family]:
+    """The groups of the sentences, and of the further texts that are nearest to clusters of the images.
+
+    With all the texts at once, near-synonyms would cut every group to pieces.
+    """
+    tried = np.arange(namer.sentences)
+    if len(namer.texts) > namer.sentences and len(images) >= 2 * _IMAGES_A_SEED:
+        points = sample(images, _SEED_IMAGES, np.random.default_rng(0))
+        centres = rough_centres(points, min(_MOST_SEEDS, len(points) // _IMAGES_A_SEED))
+        tried = np.union1d(tried, ((centres - TYPICAL * namer.centre) @ namer.texts.T).argmax(axis=1))
+    return [
+        Family({int(tried[text]): rows for text, rows in family.members.items()}, family.rows)
+        for family in describe(images, namer.texts[tried], centre=namer.centre)
+    ]
+
+
+@dataclass(frozen=True)
+class Group:
+    """`name` is a text's place, or None where none fits. `similar` texts fit too."""
+
+    name: int | None
+    similar: list[int]
+    rows: Indices
+
+
+def _are_kin(name: int, larger: Fit, smaller: Fit) -> bool:
+    return bool(smaller.shortfall[name] <= _KIN_LEEWAY and larger.look @ smaller.look >= _KIN_LOOKS)
+
+
+def named_groups(images: VectorsLike, families: list[Family], namer: Namer) -> list[Group]:
+    """Families that one name fits are joined. One that is a user's own sentence's also stands alone."""
+    families = sorted(families, key=lambda family: -len(family.rows))
+    fits = namer.fits_of(images, [family.rows for family in families])
+    joined: dict[int, list[int]] = {}
+    groups = []
+    for at, (family, fit) in enumerate(zip(families, fits, strict=True)):
+        own = next(iter(namer.fitting(fit)), None)
+        kin = (name for name, parts in joined.items() if name == own or _are_kin(name, fits[parts[0]], fit))
+        name = next(kin, own)
+        if name is not None:
+            joined.setdefault(name, []).append(at)
+        if name is None or (own is not None and own != name and namer.given[own]):
+            groups.append(Group(own, [], family.rows))
+    for name, parts in joined.items():
+        tried = [text for at in parts for text in families[at].members if text != name]
+        similar = [text for text in namer.fitting(fits[parts[0]]) if text in tried]
+        groups.append(Group(name, similar, union([families[at].rows for at in parts])))
+    return groups
