@@ -130,7 +130,7 @@ def shuffled_findings(space):
         subject = make_subject(open_view(made.store, made.name), ScoringOptions(predictions=given))
         view, rows = subject.view, np.arange(size)
         texts = with_vocabulary(view, *sentence_vectors(view, None), given=False)
-        groups, found = tested_rows(view, rows, values, view.units(), texts).groups(), 0
+        groups, found = tested_rows(view, rows, values, view.units(), texts).groups(subject.labels), 0
         maker = FindingMaker(
             view=view,
             verdict=subject.model.verdict,

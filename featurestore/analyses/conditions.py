@@ -111,7 +111,7 @@ def causal_columns(view: View, outcomes: Collection[Floats], *, spared: Collecti
             derived = derived or any(_follows(view.column(name), outcome) for outcome in outcomes)
         (left_out if derived else kept).append(name)
     if left_out:
-        notice(f"Columns that seem to come from the model's output are no findings: {listing(left_out)}.")
+        notice(f"Some columns ({listing(left_out)}) seem to come from the model's output, and so are no findings.")
     return kept
 
 

@@ -135,7 +135,7 @@ def explain(
 
     def explained(rows: Indices, shares: int) -> tuple[list[Finding], dict[str, Explanation]]:
         tested = tested_rows(view, rows, values, units, every_text)
-        own = maker.find(rows, tested.rows, tested.groups(), DOUBT / shares) if tested else []
+        own = maker.find(rows, tested.rows, tested.groups(subject.labels), DOUBT / shares) if tested else []
         return own, finder.explain(rows, tested, methods, groups=shares, tolerant=bool(own))
 
     rows, by_group, means = np.arange(len(view), dtype=np.int32), {}, {}

@@ -137,8 +137,10 @@ class ModeFinder:
     def _verified(self, rows: Indices, tested: Tested, doubt: float) -> Explanation:
         """A mode whose own sentence doesn't fit takes one that does. With the user's sentences, only theirs count."""
         namer, values, at = tested.namer, tested.values, tested.rows
-        failures = find_failures(tested.families, tested.images, namer.texts, values, units=tested.units, doubt=doubt)
-        allowed = namer.sentences if self.relevance or namer.given[: namer.sentences].all() else len(namer.texts)
+        failures = find_failures(
+            tested.sentence_families, tested.images, namer.texts, values, units=tested.units, doubt=doubt
+        )
+        allowed = namer.sentences if self.relevance or tested.has_given_sentences else len(namer.texts)
         found: dict[int, _Found] = {}
         for one, fit in zip(failures, namer.fits_of(tested.images, [one.rows for one in failures]), strict=True):
             fitting = [text for text in namer.fitting(fit) if text < allowed]

@@ -1,14 +1,18 @@
 """The rows that a test may use, and their groups by what the pictures show."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from featurestore.analyzers.descriptions import FEWEST_IMAGES, Family, mean_vector
+from featurestore.analyzers.descriptions import FEWEST_IMAGES, Family, describe, mean_vector
 from featurestore.analyzers.naming import Group, Namer, find_families, named_groups
 from featurestore.vectors import Floats, Indices, VectorsLike
+from featurestore.view.categories import Categories
 from featurestore.view.sentences import Texts
 from featurestore.view.view import Units, View
+
+_NAMED_BY_LABELS, _ONE_LABEL = 0.25, 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +24,35 @@ class Tested:
     values: Floats
     units: Indices
     namer: Namer
-    families: list[Family]
 
-    def groups(self) -> list[Group]:
-        return named_groups(self.images, self.families, self.namer)
+    @cached_property
+    def families(self) -> list[Family]:
+        return find_families(self.images, self.namer)
+
+    @property
+    def has_given_sentences(self) -> bool:
+        return bool(self.namer.given[: self.namer.sentences].all())
+
+    @property
+    def sentence_families(self) -> list[Family]:
+        """The user's own sentences get their images without the vocabulary's rivalry."""
+        if not self.has_given_sentences:
+            return self.families
+        return describe(self.images, self.namer.texts[: self.namer.sentences], centre=self.namer.centre)
+
+    def groups(self, labels: Categories) -> list[Group]:
+        """Where the labels say what the pictures show, a group of many labels is no one narrow kind of thing."""
+        namer, codes = self.namer, labels.codes[self.rows]
+        groups = named_groups(self.images, self.families, namer)
+        by_labels = sum(len(one.rows) for one in groups if one.name is not None and namer.given[one.name])
+        if self.has_given_sentences or by_labels < _NAMED_BY_LABELS * len(codes) or (codes < 0).any():
+            return groups
+
+        def is_doubtful(one: Group) -> bool:
+            is_narrow = one.name is not None and one.name >= namer.sentences and not namer.broad[one.name]
+            return is_narrow and np.bincount(codes[one.rows]).max() < _ONE_LABEL * len(one.rows)
+
+        return [Group(None, [], one.rows) if is_doubtful(one) else one for one in groups]
 
 
 def tested_rows(view: View, rows: Indices, values: Floats, units: Units, texts: Texts) -> Tested | None:
@@ -37,6 +66,4 @@ def tested_rows(view: View, rows: Indices, values: Floats, units: Units, texts: 
     namer = Namer(
         texts=texts.vectors, sentences=texts.sentences, broad=texts.broad, given=texts.given, centre=mean_vector(images)
     )
-    return Tested(
-        rows=rows, images=images, values=values, units=of_row, namer=namer, families=find_families(images, namer)
-    )
+    return Tested(rows=rows, images=images, values=values, units=of_row, namer=namer)

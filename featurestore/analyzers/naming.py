@@ -4,14 +4,14 @@ A text is measured against all the others, in deviations of their scores. It mus
 the other images, and hold for most of its members.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from featurestore.analyzers.descriptions import TYPICAL, Family, describe, union
 from featurestore.analyzers.prototypes import rough_centres, sample
-from featurestore.vectors import Floats, Indices, Mask, Vectors, VectorsLike, gathered, unit
+from featurestore.vectors import Floats, Indices, Mask, Vectors, VectorsLike, blocks, gathered, unit
 
 _STANDS_OUT = 4.6
 _BEHIND_THE_BEST = 1.2
@@ -19,6 +19,7 @@ _BROAD_LEEWAY, _GIVEN_LEEWAY, _KIN_LEEWAY = 0.6, 0.6, 0.9
 _PREFERENCE = 1.5  # Times the leeway.
 _LEAST_COSINE = 0.19
 _HOLDS_FOR_AN_IMAGE, _MOST = 2.2, 0.6
+_STAYS_IN_A_GROUP = 1.8
 _KIN_LOOKS = 0.4
 _MANY_TEXTS = 1000
 _JUDGED_IMAGES = 256
@@ -27,6 +28,15 @@ _SEED_IMAGES, _IMAGES_A_SEED, _MOST_SEEDS = 4096, 30, 64
 
 def _standardised(scores: Floats) -> Floats:
     return (scores - scores.mean()) / max(float(scores.std()), 1e-9)
+
+
+@dataclass(frozen=True)
+class Group:
+    """`name` is a text's place, or None where none fits. `similar` texts fit too."""
+
+    name: int | None
+    similar: list[int]
+    rows: Indices
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,31 @@ class Namer:
     def _leeway(self) -> Floats:
         return np.maximum(_BROAD_LEEWAY * self.broad, _GIVEN_LEEWAY * self.given)
 
+    def spread(self, images: Vectors) -> float:
+        """The deviation of an image's scores."""
+        return float(((images - TYPICAL * self.centre) @ self._contrasts.T).std())
+
+    def holding(self, images: VectorsLike, groups: list[Group]) -> list[Group]:
+        """The groups, without the images that their names are far from fitting. It takes one pass for all."""
+        named = [one for one in groups if one.name is not None]
+        if not named or len(self.texts) < _MANY_TEXTS:
+            return groups
+        filled, slots = np.zeros(len(images), np.int8), []
+        for one in named:
+            slots.append(filled[one.rows])
+            filled[one.rows] += 1
+        names = np.zeros((len(images), filled.max()), np.int32)
+        for one, slot in zip(named, slots, strict=True):
+            names[one.rows, slot] = one.name
+        holds, needed = np.empty(names.shape, bool), 0.0
+        for rows, block in blocks(images):
+            needed = needed or _STAYS_IN_A_GROUP * self.spread(block[:64])
+            block = block - TYPICAL * self.centre
+            for slot in range(names.shape[1]):
+                holds[rows, slot] = np.einsum("nd,nd->n", block, self._contrasts[names[rows, slot]]) >= needed
+        kept = [replace(one, rows=one.rows[holds[one.rows, slot]]) for one, slot in zip(named, slots, strict=True)]
+        return kept + [one for one in groups if one.name is None]
+
     def fit(self, members: Vectors) -> Fit:
         """With few texts there is nothing to stand out from, so the best of them counts."""
         mean = members.mean(axis=0)
@@ -72,8 +107,9 @@ class Namer:
         if len(self.texts) >= _MANY_TEXTS:
             shortfall = np.maximum(shortfall, _STANDS_OUT - names)
             near = np.flatnonzero(shortfall <= _KIN_LEEWAY)
-            spread = float(((members[:4] - shared) @ self._contrasts.T).std()) if len(near) else 1.0
-            holds = (members - shared) @ self._contrasts[near].T >= _HOLDS_FOR_AN_IMAGE * spread
+            spread = self.spread(members[:4]) if len(near) else 1.0
+            needed = (_HOLDS_FOR_AN_IMAGE - _GIVEN_LEEWAY * self.given[near]) * spread
+            holds = (members - shared) @ self._contrasts[near].T >= needed
             shortfall[near[holds.mean(axis=0) < _MOST]] = np.inf
         shortfall[cosine < _LEAST_COSINE] = np.inf
         return Fit((names + separates) / 2, shortfall, look)
@@ -104,15 +140,6 @@ def find_families(images: VectorsLike, namer: Namer) -> list[Family]:
     ]
 
 
-@dataclass(frozen=True)
-class Group:
-    """`name` is a text's place, or None where none fits. `similar` texts fit too."""
-
-    name: int | None
-    similar: list[int]
-    rows: Indices
-
-
 def _are_kin(name: int, larger: Fit, smaller: Fit) -> bool:
     return bool(smaller.shortfall[name] <= _KIN_LEEWAY and larger.look @ smaller.look >= _KIN_LOOKS)
 
@@ -131,8 +158,12 @@ def named_groups(images: VectorsLike, families: list[Family], namer: Namer) -> l
             joined.setdefault(name, []).append(at)
         if name is None or (own is not None and own != name and namer.given[own]):
             groups.append(Group(own, [], family.rows))
-    for name, parts in joined.items():
-        tried = [text for at in parts for text in families[at].members if text != name]
-        similar = [text for text in namer.fitting(fits[parts[0]]) if text in tried]
-        groups.append(Group(name, similar, union([families[at].rows for at in parts])))
-    return groups
+    wholes = [union([families[at].rows for at in parts]) for parts in joined.values()]
+    for (name, parts), rows, fit in zip(joined.items(), wholes, namer.fits_of(images, wholes), strict=True):
+        fitting, tried = namer.fitting(fit), {text for at in parts for text in families[at].members}
+        if fitting:
+            groups.append(Group(fitting[0], [text for text in fitting[1:] if text in tried], rows))
+        else:
+            groups.append(Group(name, [], families[parts[0]].rows))
+            groups += [Group(next(iter(namer.fitting(fits[at])), None), [], families[at].rows) for at in parts[1:]]
+    return namer.holding(images, groups)

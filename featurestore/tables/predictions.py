@@ -23,7 +23,7 @@ from featurestore.vectors import Floats
 
 _COLUMNS = ("id", "confidence", "entropy", "prediction", "label", "correct", "performance", "review")
 _CONFIDENCE_HEADINGS = ("prob", "probability", "conf", "score")
-_OUTCOME_HEADINGS = ("miou", "f1", "found")
+_OUTCOME_HEADINGS = {"miou": "mIoU", "f1": "F1", "found": "recall"}
 _LOWER_IS_BETTER = re.compile(r"(?<![a-z])(loss|errors?|r?mse|mae|mape|[wc]er|nll)(?![a-z])")
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "y", "t", "wahr", "vrai", "verdadero")
 _FALSE = ("0", "0.0", "0,0", "false", "no", "n", "f", "falsch", "faux", "falso")
@@ -52,8 +52,8 @@ class Predictions:
     def performance_name(self) -> str:
         """Its own heading, or that of a column that says the same, as `evaluate` writes one."""
         table = self.table
-        twins = (name for name in _OUTCOME_HEADINGS if name in table and table.data[name] == table.data["performance"])
-        return table.written.get("performance") or next(twins, "performance")
+        same = (name for name in _OUTCOME_HEADINGS if name in table and table.data[name] == table.data["performance"])
+        return table.written.get("performance") or _OUTCOME_HEADINGS.get(next(same, ""), "performance")
 
     @property
     def label_may_be_prediction(self) -> bool:

@@ -99,7 +99,7 @@ def test_the_segmenters_page_finds_the_dark_photos(follow):
 def test_the_detectors_page_finds_the_small_objects(follow):
     follow(ROOT / "docs/detector.md")
     assert "data:image/jpeg" in Path("objects.html").read_text(encoding="utf-8")
-    assert "small" in fs.explain("features.zarr", "objects", predictions="objects.csv").findings[0].name
+    assert fs.explain("features.zarr", "objects", predictions="objects.csv").findings[0].name.startswith("area <")
 
 
 def test_the_command_reference_is_current_and_every_command_has_an_example():
