@@ -76,8 +76,8 @@ class Population:
         share, together = len(rows) / self.size, 0.0
         if self._unit_sizes is not None:
             present, inside = np.unique(self.units[rows], return_counts=True)
-            together = inside @ (inside - 2 * share * self._unit_sizes[present]) + share**2 * self._squares
-        return len(rows) ** 2 / max(float(together), len(rows) * (1 - share), 1e-9)
+            together = float(inside @ (inside - 2 * share * self._unit_sizes[present])) + share**2 * self._squares
+        return len(rows) ** 2 / max(together, len(rows) * (1 - share), 1e-9)
 
     def evidence(self, rows: Indices) -> float:
         """A z-value for "these do worse". It uses the values' own distribution, since with rare mistakes a

@@ -90,8 +90,8 @@ class Namer:
         for rows, block in blocks(images):
             needed = needed or _STAYS_IN_A_GROUP * self.spread(block[:64])
             block = block - TYPICAL * self.centre
-            for slot in range(names.shape[1]):
-                holds[rows, slot] = np.einsum("nd,nd->n", block, self._contrasts[names[rows, slot]]) >= needed
+            for at in range(names.shape[1]):
+                holds[rows, at] = np.einsum("nd,nd->n", block, self._contrasts[names[rows, at]]) >= needed
         kept = [replace(one, rows=one.rows[holds[one.rows, slot]]) for one, slot in zip(named, slots, strict=True)]
         return kept + [one for one in groups if one.name is None]
 
