@@ -5,7 +5,10 @@ from sklearn.cluster import KMeans
 
 import featurestore as fs
 import planting
+from decisions import audit, blurred_batch, drift, regressions
 from featurestore.analyzers import calibration, lbee
+from featurestore.analyzers.adapted import adapted
+from featurestore.analyzers.baselines import text_classifier
 from featurestore.analyzers.consensus import consensus
 from featurestore.analyzers.descriptions import describe
 from featurestore.analyzers.metrics import metrics
@@ -15,7 +18,7 @@ from featurestore.results import shown_metric
 from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.options import ScoringOptions
 from featurestore.scoring.subject import make_subject
-from featurestore.scoring.texts import concept_texts
+from featurestore.scoring.texts import concept_texts, prompt_texts
 from featurestore.view.sentences import sentence_vectors
 from featurestore.view.view import open_view
 from findings import decoys, findings, shuffled_findings
@@ -106,6 +109,22 @@ def consensus_on_subsets(space):
         row(made.name, *(100 * own.auroc for own in found.methods.values()))
 
 
+def adapted_accuracy(space):
+    header("Data, mean of 5 draws", "DescCLIP's accuracy", "adapted", "From class names alone", "adapted")
+    for name, scoring in _scorings(space):
+        labels = np.array([own[0] for own in scoring.zero_shot.right_classes])[scoring.labels.codes]
+        texts = [scoring.zero_shot.class_vectors(kind, *scoring.setup.sweep) for kind in (concept_texts, prompt_texts)]
+        draws, figures = [{"all": np.arange(len(labels))}, *(_subsets(labels, seed) for seed in range(100, 105))], {}
+        for case, rows in (pair for draw in draws for pair in draw.items()):
+            images = scoring.view.vectors[rows]
+            predictions = [
+                p for own in texts for p in (text_classifier(images, own)[0], adapted(images, own).prediction)
+            ]
+            figures.setdefault(case, []).append([np.mean(one == labels[rows]) for one in predictions])
+        for case, drawn in figures.items():
+            row(f"{name}, {case}", *100 * np.mean(drawn, axis=0))
+
+
 def sentences(space):
     header("Benchmark", "True modes", *(f"{name}: TPR, JI" for name in ("verified", *lbee.SELECTORS)))
     for make in planting.BENCHMARKS:
@@ -186,4 +205,9 @@ if __name__ == "__main__":
         findings,
         decoys,
         shuffled_findings,
+        adapted_accuracy,
+        audit,
+        drift,
+        blurred_batch,
+        regressions,
     )

@@ -130,16 +130,17 @@ def shuffled_findings(space):
         subject = make_subject(open_view(made.store, made.name), ScoringOptions(predictions=given))
         view, rows = subject.view, np.arange(size)
         texts = with_vocabulary(view, *sentence_vectors(view, None), given=False)
-        groups, found = tested_rows(view, rows, values, view.units(), texts).groups(subject.labels), 0
+        tested = tested_rows(view, rows, values, view.units(), texts)
+        groups, found = tested.groups(subject.labels), 0
         maker = FindingMaker(
             view=view,
             verdict=subject.model.verdict,
             labels=subject.labels,
             values=values,
             units=view.units(),
-            texts=texts.texts,
             spared=[],
         )
         for _ in range(_RUNS):
-            found += bool(replace(maker, values=rng.permutation(values)).find(rows, rows, groups, DOUBT))
+            drawn = rng.permutation(values)
+            found += bool(replace(maker, values=drawn).find(replace(tested, values=drawn), groups, DOUBT))
         row(case, found)

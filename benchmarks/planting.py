@@ -103,7 +103,7 @@ def _write(folder, predictions, relevance, sentences):
     (folder / "sentences.txt").write_text("\n".join(sorted({*sentences, *(s for _, s in relevance)})))
 
 
-def _untouched(space):
+def untouched(space):
     """The photos with no condition, each with its class and that class's sentence."""
     true_of = {}
     for entry in _rows(space.data / "planted/relevance.csv"):
@@ -160,7 +160,7 @@ def _conditions(space, name, conditions, model, size):
         import timm
         from scipy.special import softmax
 
-        rng, photos, relevance, files = np.random.default_rng(0), _untouched(space), [], []
+        rng, photos, relevance, files = np.random.default_rng(0), untouched(space), [], []
         (folder / "images").mkdir(parents=True, exist_ok=True)
         for at, (file, _, sentence) in enumerate(photos):
             image = Image.open(file).convert("RGB")
@@ -208,7 +208,7 @@ def spurious(space):
             np.random.default_rng(0),
             [],
         )
-        for at, (file, label, sentence) in enumerate(p for p in _untouched(space) if p[1] in classes):
+        for at, (file, label, sentence) in enumerate(p for p in untouched(space) if p[1] in classes):
             part = "training" if at % 5 < 2 else "images"
             (folder / part).mkdir(parents=True, exist_ok=True)
             for copy in range(4 if part == "images" else 1):

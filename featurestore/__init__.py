@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from featurestore.api.annotate import annotate as annotate
+    from featurestore.api.audit import audit as audit
     from featurestore.api.cluster import cluster as cluster
     from featurestore.api.compare import compare as compare
     from featurestore.api.concepts import generate_concepts as generate_concepts
     from featurestore.api.concepts import select_concepts as select_concepts
+    from featurestore.api.drift import drift as drift
     from featurestore.api.embed import embed as embed
     from featurestore.api.embed_text import embed_text as embed_text
     from featurestore.api.evaluate import evaluate_boxes as evaluate_boxes
@@ -45,7 +47,7 @@ _MODULES = {
     "Store": "store.store",
     "demo": "demonstration",
     **{name: f"api.{name}" for name in ("annotate", "cluster", "compare", "embed", "embed_text", "explain")},
-    **{name: f"api.{name}" for name in ("import_vectors", "info", "search", "serve")},
+    **{name: f"api.{name}" for name in ("audit", "drift", "import_vectors", "info", "search", "serve")},
     **dict.fromkeys(("calibrate", "score", "why"), "api.score"),
     **dict.fromkeys(("generate_concepts", "select_concepts"), "api.concepts"),
     **dict.fromkeys(("evaluate_boxes", "evaluate_masks"), "api.evaluate"),

@@ -13,7 +13,6 @@ from featurestore_cli.terminal import finish
 app = Typer()
 concepts_app = Typer(help="Build a concept file.", epilog="Example: featurestore concepts select --help")
 app.add_typer(concepts_app, name="concepts")
-_SIDE = "A concept file, a predictions table or a saved set-up."
 ConceptsOut = Annotated[str, Option("--out", metavar="FILE", help="The concept file to write, .json or .yaml.")]
 Count = Annotated[int, Option("-k", metavar="K", help="Concepts a class.")]
 
@@ -35,8 +34,8 @@ def score(
         list[str] | None,
         Option(
             metavar="NAME",
-            help="model, consensus, orca-r, orca-b, or zeroshot, ensemble or descclip with -msp, -odin or -doctor. "
-            "The first is the one for --out.",
+            help="model, adapted, consensus, orca-r, orca-b, or zeroshot, ensemble or descclip with -msp, -odin or "
+            "-doctor. The first is the one for --out.",
         ),
     ] = None,
     where: o.Where = None,
@@ -44,6 +43,9 @@ def score(
     threshold: Annotated[float | None, Option(metavar="T", help="Mark confidences below T for review.")] = None,
     review: Annotated[str | None, Option(metavar="SHARE", help="Mark the least confident share, such as 5%.")] = None,
     allow_seen: Annotated[bool, Option("--allow-seen", help="Also measure on images that chose the concepts.")] = False,
+    despite_drift: Annotated[
+        bool, Option("--despite-drift", help="Apply a calibrated threshold to images that have drifted.")
+    ] = False,
     save: Annotated[str | None, Option(metavar="NAME", help="Save this set-up in the store.")] = None,
     out: o.Out = None,
     report: o.Report = None,
@@ -70,6 +72,7 @@ def score(
         threshold=threshold,
         review=review,
         allow_seen=allow_seen,
+        despite_drift=despite_drift,
         save=save,
         out=out,
         report=report,
@@ -303,49 +306,6 @@ def search(
         images=images,
     )
     finish(result, json, show.hits, out, report)
-
-
-@app.command(epilog="Example: featurestore compare features.zarr val concepts.json edited.json")
-def compare(
-    store: o.Store,
-    name: o.Dataset,
-    before: Annotated[str, Argument(metavar="BEFORE", help=_SIDE)],
-    after: Annotated[str, Argument(metavar="AFTER", help=_SIDE)],
-    prompt: o.Prompt = None,
-    label_map: o.LabelMap = None,
-    k: o.K = None,
-    weighting: o.Weighting = None,
-    method: o.OneMethod = None,
-    where: o.Where = None,
-    column: o.Column = None,
-    group: o.Group = None,
-    seed: o.Seed = 0,
-    out: o.Out = None,
-    report: o.Report = None,
-    images: o.Images = None,
-    encoder: o.Encoder = None,
-    json: o.Json = False,
-) -> None:
-    """Put two scorings of the same images side by side."""
-    result = fs.compare(
-        fs.Store(store, encoder=encoder),
-        name,
-        before,
-        after,
-        prompt=prompt,
-        label_map=label_map,
-        k=k,
-        weighting=weighting,
-        method=method,
-        where=where,
-        column=column,
-        group=group,
-        seed=seed,
-        out=out,
-        report=report,
-        images=images,
-    )
-    finish(result, json, show.comparison, out, report)
 
 
 @concepts_app.command(

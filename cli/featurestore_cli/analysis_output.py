@@ -5,12 +5,11 @@ from __future__ import annotations
 from shlex import join
 from typing import TYPE_CHECKING
 
-from featurestore_cli.terminal import say, say_some, table
+from featurestore_cli.terminal import say, table
 
 if TYPE_CHECKING:
     from featurestore.analyses.calibrate import Calibrated
     from featurestore.analyses.cluster import Clusters
-    from featurestore.analyses.compare import Comparison
     from featurestore.analyses.explain import Explanations
     from featurestore.analyses.modes import Mode
     from featurestore.analyses.score import Scores
@@ -22,7 +21,7 @@ _METRICS = ("auroc", "fpr95", "accuracy", "aurc", "augrc")
 _MODES, _FINDINGS = 15, 30
 
 
-def _metric(value: float | None, name: str = "", *, signed: bool = False) -> str:
+def metric(value: float | None, name: str = "", *, signed: bool = False) -> str:
     from featurestore.results import shown_metric
 
     return shown_metric(value, name, signed=signed)
@@ -36,7 +35,7 @@ def scores(result: Scores) -> None:
     say(f"{result.name}@{result.version}: {result.rows:,} images, {result.labelled:,} with a known outcome.")
     if result.labelled:
         graded = result.outcome != "accuracy"
-        rows = [[name, *(_metric(getattr(own, key), key) for key in _METRICS)] for name, own in result.methods.items()]
+        rows = [[name, *(metric(getattr(own, key), key) for key in _METRICS)] for name, own in result.methods.items()]
         for row, own in zip(rows, result.methods.values(), strict=True):
             row[3] = f"{own.performance:.4g}" if graded else row[3]
         table(["method", "AUROC ↑", "FPR95 ↓", f"{'mean ' * graded}{result.outcome} ↑", "AURC ↓", "AUGRC ↓"], rows)
@@ -58,6 +57,9 @@ def scores(result: Scores) -> None:
             words=2,
         )
     if review := result.review:
+        if review.drifted:
+            say()
+            say(f"The images have drifted from the calibration images. {'; '.join(review.drift[:5])}".strip())
         far = f" ({review.far:,} for being unlike the calibration images)" if review.far else ""
         error = review.error_among_accepted
         say()
@@ -172,7 +174,7 @@ def explanations(result: Explanations, *, methods: bool) -> None:
         say()
         say(f"By the relevance table, the failure modes are: {'; '.join(result.failure_sentences) or 'none'}.")
         figures = (
-            [name, len(f.sentences), *map(_metric, (f.tpr, f.ji, f.ahr, f.acr))] for name, f in result.methods.items()
+            [name, len(f.sentences), *map(metric, (f.tpr, f.ji, f.ahr, f.acr))] for name, f in result.methods.items()
         )
         table(["method", "sentences", "TPR", "JI", "AHR", "ACR"], figures)
 
@@ -187,39 +189,6 @@ def hits(result: Hits) -> None:
         table(["id", "like", "cosine"], ([hit.id, hit.like, f"{hit.score:.4f}"] for hit in result.hits), words=2)
     else:
         table(["id", "cosine"], ([hit.id, f"{hit.score:.4f}"] for hit in result.hits))
-
-
-def comparison(result: Comparison) -> None:
-    graded, mean = result.outcome != "accuracy", result.performance
-    if graded and mean:
-        interval = "" if mean.low is None else f" (95% interval {mean.low:+.3g} to {mean.high:+.3g})"
-        say(f"Mean {result.outcome} went from {mean.before:.4g} to {mean.after:.4g}: {mean.change:+.3g}{interval}.")
-    if result.metrics:
-        rows = (
-            [
-                n,
-                _metric(d.before, n),
-                _metric(d.after, n),
-                *(_metric(v, n, signed=True) for v in (d.change, d.low, d.high)),
-            ]
-            for n, d in result.metrics.items()
-        )
-        table(["metric", "before", "after", "change", "95% from", "to"], rows)
-    if moved := [one for one in result.classes if one.after != one.before][:10]:
-        say()
-        table(
-            ["label", "images", f"{result.outcome} before", "after"],
-            ([c.label, c.rows, *(f"{v:.3g}" if graded else _metric(v) for v in (c.before, c.after))] for c in moved),
-        )
-    say()
-    if graded:
-        say(f"Of {result.rows:,} images, {result.fixed:,} got better and {result.broken:,} worse. The largest falls:")
-        say_some([f"{f['id']}: {f['before']:.3g} → {f['after']:.3g}" for f in result.flips[: min(10, result.broken)]])
-    else:
-        say(f"{result.flipped:,} of {result.rows:,} images flipped: {result.fixed:,} fixed, {result.broken:,} broken.")
-        say_some([f"{f['id']}: {f['before']} → {f['after']} ({f['outcome']})" for f in result.flips[:10]])
-    if result.flipped > 10:
-        say("  --out FILE.csv lists them all.")
 
 
 def concepts(result: Concepts) -> None:

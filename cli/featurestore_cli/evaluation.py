@@ -57,6 +57,7 @@ def masks(
 def boxes(
     truth: Annotated[str, Argument(metavar="TRUTH", help=f"The true boxes: {_BOXES}")],
     detections: Annotated[str, Argument(metavar="DETECTIONS", help=f"The model's, with scores: {_BOXES}")],
+    classes: o.Classes = None,
     per: Annotated[str, Option(metavar="image|object", help="What a row stands for.")] = "image",
     iou: Annotated[float, Option(metavar="X", help="The overlap that a match needs.")] = 0.5,
     min_score: Annotated[float, Option(metavar="X", help="Detections with a lower score don't count.")] = 0.5,
@@ -64,4 +65,9 @@ def boxes(
     json: o.Json = False,
 ) -> None:
     """Give each image its F1, or say of each object whether it was found."""
-    finish(fs.evaluate_boxes(truth, detections, per=per, iou=iou, min_score=min_score, out=out), json, _show_boxes, out)
+    finish(
+        fs.evaluate_boxes(truth, detections, classes=classes, per=per, iou=iou, min_score=min_score, out=out),
+        json,
+        _show_boxes,
+        out,
+    )

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 from typer import Exit, Option, Typer, TyperException
 
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore_cli import analysis, embedding, evaluation, upkeep
+from featurestore_cli import analysis, checks, embedding, evaluation, upkeep
 from featurestore_cli.terminal import Notices, inert
 
 _INTERRUPTED = 130
@@ -23,7 +23,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for commands in (embedding, evaluation, analysis, upkeep):
+for commands in (embedding, evaluation, analysis, checks, upkeep):
     app.add_typer(commands.app)
 
 

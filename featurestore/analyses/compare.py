@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from featurestore import limits
+from featurestore.analyses.shifts import Shift, has_fallen, shifts
 from featurestore.analyzers.bootstrap import Difference, paired_differences, paired_mean_difference
 from featurestore.analyzers.metrics import Ranking
 from featurestore.errors import FeaturestoreError
@@ -14,6 +16,7 @@ from featurestore.scoring.labels import class_numbers
 from featurestore.scoring.methods import can_run, choose_one_run, named_methods
 from featurestore.scoring.subject import Subject
 from featurestore.scoring.verdicts import Outcome, Verdict
+from featurestore.tables.table import heading
 from featurestore.vectors import Floats, Mask
 from featurestore.view.categories import Categories
 from featurestore.view.view import Units
@@ -35,12 +38,17 @@ class Comparison(Result):
     """`flips` holds the first rows of `table`, which has every image whose prediction or outcome changed.
 
     `performance` is the change in the mean of what `outcome` names. An image is `fixed` if that rose, and `broken` if
-    it fell.
+    it fell. `by` has that change for each value of a column. `regressed` says that it fell significantly, overall or on
+    one of the `worse` findings; where the two differ only by chance, that happens in at most 5% of cases.
     """
 
     rows: int
     outcome: str
     performance: Difference | None
+    regressed: bool
+    worse: list[Shift]
+    better: list[Shift]
+    by: dict[str, Difference]
     metrics: dict[str, Difference]
     classes: list[ClassChange]
     flipped: int
@@ -85,6 +93,15 @@ def _class_changes(labels: Categories, was: Floats, now: Floats) -> list[ClassCh
     return sorted(changes, key=lambda one: -abs(one.after - one.before))
 
 
+def _changes_by(groups: Categories, was: Outcome, now: Outcome, units: Units, seed: int) -> dict[str, Difference]:
+    limits.check(len(groups.names), limits.GROUPS, "The column of --by", "values")
+    judged, found = was.known & now.known & units.counted, {}
+    for code, name in enumerate(groups.names):
+        if (rows := judged & (groups.codes == code)).any():
+            found[name] = paired_mean_difference(was.values[rows], now.values[rows], units.of_row[rows], seed=seed)
+    return found
+
+
 def _predictions_differ(old: Verdict, new: Verdict) -> Mask:
     if not old.predicted or not new.predicted:
         return np.zeros(len(old.correct), bool)
@@ -100,7 +117,13 @@ def _shown(verdict: Verdict, outcome: Outcome) -> pa.Array:
 
 @with_notices
 def compare(
-    first: Subject, second: Subject, *, method: str | None = None, group: str | None = None, seed: int = 0
+    first: Subject,
+    second: Subject,
+    *,
+    method: str | None = None,
+    by: str | None = None,
+    group: str | None = None,
+    seed: int = 0,
 ) -> Comparison:
     """Both are about the same version."""
     in_second = second.view.from_dataset(first.view.in_dataset())
@@ -118,6 +141,9 @@ def compare(
     performance, judged = metrics.get("accuracy"), was.known & now.known & units.counted
     if was.graded and judged.any():
         performance = paired_mean_difference(was.values[judged], now.values[judged], units.of_row[judged], seed=seed)
+    spared = [heading(name) for name in (group, was.name) if name]
+    confidences = [one.confidence for one in (old, new) if one.has_confidence]
+    worse, better = shifts(view, labels, (was.values, now.values), units, confidences=confidences, spared=spared)
     change = np.nan_to_num(now.values - was.values)
     direction = np.sign(change).astype(int)
     flipped = np.flatnonzero((direction != 0) | _predictions_differ(old, new))
@@ -126,10 +152,18 @@ def compare(
     outcomes = pa.array(["broken", "changed", "fixed"]).take(direction + 1)
     columns = [view.ids, labels.cells(), _shown(old, was), _shown(new, now), outcomes]
     table = pa.table(columns, names=list(COMPARISON_COLUMNS)).take(flipped)
+    names = np.full(len(view.dataset), None)
+    for one in reversed([*worse, *better]):
+        names[one.rows] = one.name
+    table = table.append_column("finding", pa.array(names[view.in_dataset(flipped)], pa.string()))
     return Comparison(
         rows=len(view),
         outcome=was.name,
         performance=performance,
+        regressed=bool(worse) or has_fallen(now.values[judged] - was.values[judged], units.of_row[judged]),
+        worse=worse,
+        better=better,
+        by=_changes_by(view.categories(by), was, now, units, seed) if by else {},
         metrics=metrics,
         classes=_class_changes(labels, was.values, now.values),
         flipped=len(table),

@@ -1,6 +1,7 @@
 """The sets of rows that a `--where` can name: values and ranges of columns, pairs of them, and ranges of measures."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -19,16 +20,17 @@ from featurestore.tables.table import as_numbers
 from featurestore.vectors import Floats, Indices
 from featurestore.view.categories import Categories
 from featurestore.view.view import Cells, View
-from featurestore.view.where import Condition
+from featurestore.view.where import EXACT_DIGITS, Condition
 
+SEARCHED_ROWS = 200_000
 _ROLES = ("confidence", "entropy", "prediction", "correct", "performance", "review")
 _OF_THE_OUTCOME = (
     r"m?iou|dice|f1|m?ap\d*|precision|recall|acc(uracy)?|loss|err(ors?)?|(in)?correct|wrong|mistakes?|conf(idence)?|"
     r"probs?|proba|probabilit(y|ies)|logits?|entropy|preds?|predict(ed|ion)s?|performance|top\d+|found|missed|false|"
-    r"[tf][pn]|review|finding|outcome|uncertainty|r?mse|mae|psnr|ssim"
+    r"[tf][pn]|review|finding|outcome|uncertainty|r?mse|mae|psnr|ssim|suggested"
 )
 _ALSO_IN_PREDICTIONS = r"scores?|margin|rank|hits?|matched|detections?|output|before|after"
-_IN_STEP = 0.9
+_IN_STEP, _ROWS_A_VALUE = 0.9, 5
 _FEW_NUMBERS, _MANY_VALUES, _MOST_VALUES = 12, 200, 20_000
 _TAILS = np.geomspace(0.005, 0.5, 22)
 _PAIRED_TAIL, _MOST_PAIRED = 0.25, 64
@@ -65,7 +67,7 @@ class Selection(Candidate):
 
     @property
     def name(self) -> str:
-        spelt = " and ".join(f"{one.column} {one.relation} {one.value}" for one in self.conditions)
+        spelt = " and ".join(f"{one.column} {one.relation} {one.value or '(empty)'}" for one in self.conditions)
         return f"{self.word}: {spelt}" if self.word else spelt
 
 
@@ -86,23 +88,31 @@ def _ranks(values: Floats) -> Floats:
 
 def _follows(cells: Cells, outcome: Floats) -> bool:
     """Whether a column says what `outcome` says, in other words or on another scale."""
-    known = np.asarray(cells.is_valid())
+    codes = Categories.of(cells).codes + 1
+    one_of_each = np.zeros(codes.max() + 1)
+    one_of_each[codes] = outcome
+    if _ROWS_A_VALUE * len(one_of_each) <= len(codes) and np.ptp(outcome) and (one_of_each[codes] == outcome).all():
+        return True
+    known = codes > 0
     groups = Categories.of(cells.filter(known))
-    if len(groups.names) < 2 or np.ptp(outcome[known]) == 0:
+    if len(groups.names) <= 2 or np.ptp(outcome[known]) == 0:
         return False
-    numbers = groups.codes.astype(float) if len(groups.names) == 2 else as_numbers(pa.array(groups.names))[groups.codes]
+    numbers = as_numbers(pa.array(groups.names))[groups.codes]
     if np.isnan(numbers).any() or not np.ptp(numbers):
         return False
     agreement = abs(np.corrcoef(_ranks(numbers), _ranks(outcome[known]))[0, 1])
-    return bool(agreement > (0.999 if len(groups.names) == 2 else _IN_STEP))
+    return bool(agreement > _IN_STEP)
 
 
 def _is_named_for(pattern: str, column: str) -> bool:
     return any(re.fullmatch(pattern, word) for word in re.findall(r"[a-z]+\d*", column))
 
 
-def causal_columns(view: View, outcomes: Collection[Floats], *, spared: Collection[str | None]) -> list[str]:
+def causal_columns(view: View, outcomes: Sequence[Floats], *, spared: Collection[str | None]) -> list[str]:
     """The columns that could be a cause: not the outcome, nor anything that the model's output gave."""
+    rows = np.flatnonzero(~np.isnan(outcomes[0]))
+    rows = rows[:: 1 + len(rows) // SEARCHED_ROWS]
+    view, outcomes = view.take(rows), [outcome[rows] for outcome in outcomes]
     kept, left_out, classes = list[str](), list[str](), set(map(folded, view.labels.names))
     for name in (name for name in view.own_columns if name not in (*_ROLES, *spared)):
         derived = _is_named_for(_OF_THE_OUTCOME, name)
@@ -151,14 +161,20 @@ def _dated(column: str, groups: Categories) -> list[tuple[Condition, Indices]]:
 
 
 def _one_spelling(groups: Categories) -> Categories:
-    """As `--where` does, this takes dock and Dock for one value."""
-    first: dict[str, int] = {}
-    same = np.array([first.setdefault(name.lower(), at) for at, name in enumerate(groups.names)] + [-1])
+    """As `--where` does, this takes dock and Dock for one value, and 7 and 7.0."""
+    first: dict[object, int] = {}
+    numbers = as_numbers(pa.array(groups.names, pa.string())).tolist()
+    spellings = (
+        unicodedata.normalize("NFC", name).lower() if np.isnan(number) or len(name) > EXACT_DIGITS else number
+        for name, number in zip(groups.names, numbers, strict=True)
+    )
+    same = np.array([first.setdefault(spelling, at) for at, spelling in enumerate(spellings)] + [-1])
     return Categories(groups.names, same[groups.codes])
 
 
 def _column(view: View, name: str) -> _Column:
-    groups = view.categories(name)
+    cells = view.column(name)
+    groups = Categories.of(pc.if_else(pc.is_finite(cells), cells, None) if pa.types.is_floating(cells.type) else cells)
     groups = groups if name == "label" else _one_spelling(groups)
     names = pa.array(groups.names, pa.string())
     distinct = as_numbers(names)
@@ -169,20 +185,23 @@ def _column(view: View, name: str) -> _Column:
     ranges = [one for side in "<>" for one in _tail(name, side, numbers, _TAILS)] if is_number else []
     if not is_number and pc.all(pc.match_substring_regex(names, _DATE)).as_py():
         ranges = _dated(name, groups)
+    blank = [(Condition(name, "=", ""), np.flatnonzero(cells.is_null()))] if cells.null_count >= FEWEST_IMAGES else []
     is_whole = len(distinct) <= _MANY_VALUES and bool(np.all(np.nan_to_num(distinct) % 1 == 0))
     if is_number and len(distinct) > _FEW_NUMBERS and not is_whole:
         tails = [one for side in "<>" for one in _tail(name, side, numbers, [_PAIRED_TAIL])]
         codes = np.full(len(view), -1)
         for code, (_, rows) in enumerate(tails):
             codes[rows] = code
-        return _Column([], ranges, [condition for condition, _ in tails], codes)
+        return _Column(blank, ranges, [condition for condition, _ in tails], codes)
     sizes = np.bincount(groups.codes + 1, minlength=len(groups.names) + 1)
     order, ends = np.argsort(groups.codes, kind="stable"), np.cumsum(sizes)
     common = [code for code in np.argsort(-sizes[1:], kind="stable")[:_MOST_VALUES] if sizes[code + 1] >= FEWEST_IMAGES]
     values = [(Condition(name, "=", groups.names[code]), order[ends[code] : ends[code + 1]]) for code in common]
     codes = np.full(len(groups.names) + 1, -1)
     codes[common[:_MANY_VALUES]] = np.arange(len(common[:_MANY_VALUES]))
-    return _Column(values, ranges, [condition for condition, _ in values[:_MANY_VALUES]], codes[groups.codes])
+    return _Column(
+        [*values, *blank], ranges, [condition for condition, _ in values[:_MANY_VALUES]], codes[groups.codes]
+    )
 
 
 def _worse_cells(first: _Column, second: _Column, everyone: Population) -> tuple[int, list[tuple[int, int]]]:

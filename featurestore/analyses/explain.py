@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from featurestore import limits
 from featurestore.analyses.confusions import Confusion
-from featurestore.analyses.findings import Finding, FindingMaker, ranked
+from featurestore.analyses.findings import Finding, FindingMaker
 from featurestore.analyses.modes import SENTENCE_METHODS, Explanation, LbeeOptions, ModeFinder
 from featurestore.analyses.relevance import join_relevance
+from featurestore.analyses.slicing import members_table, note_unmeasured, ranked
 from featurestore.analyses.tested import tested_rows
 from featurestore.analyzers.evidence import DOUBT, FEWEST_UNITS, effective_units
 from featurestore.errors import check_choice
-from featurestore.images.measures import MEASURES
 from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.scoring.methods import choose_one_run
@@ -26,10 +26,8 @@ from featurestore.tables.table import heading
 from featurestore.vectors import Floats, Indices
 from featurestore.view.categories import Categories
 from featurestore.view.sentences import SentencesLike, sentence_vectors, with_vocabulary
-from featurestore.view.view import View
 
 _CONFUSIONS = 20
-FINDING_COLUMNS = ("id", "finding")
 
 
 @dataclass(frozen=True)
@@ -70,9 +68,7 @@ class Explanations(Result):
     @cached_property
     def table(self) -> pa.Table:
         names = [one.name if one.by is None else f"[{one.by}] {one.name}" for one in self.findings]
-        which = np.repeat(np.arange(len(names), dtype=np.int32), [one.size for one in self.findings])
-        rows = np.concatenate([np.zeros(0, np.int32), *(one.rows for one in self.findings)])
-        return pa.table([self.ids.take(rows), pa.array(names, pa.string()).take(which)], names=FINDING_COLUMNS)
+        return members_table(self.ids, names, [one.rows for one in self.findings])
 
 
 def _class_results(labels: Categories, values: Floats) -> list[ClassResult]:
@@ -82,16 +78,6 @@ def _class_results(labels: Categories, values: Floats) -> list[ClassResult]:
         ClassResult(labels.names[at], int(sizes[at]), float(totals[at] / sizes[at])) for at in np.flatnonzero(sizes)
     ]
     return sorted(found, key=lambda one: one.performance)
-
-
-def _note_unmeasured(view: View) -> None:
-    measured = view.dataset.measures.get(MEASURES[0])
-    if measured is None or np.isnan(measured[view.in_dataset()]).any():
-        which = "The" if measured is None else "Some"
-        remedy = "Run `embed` again to add them; that encodes nothing."
-        if view.version.content.kind == "imported":
-            remedy = "Only `embed` takes them."
-        notice(f"{which} images have no measures, so darkness, blur, noise and size were not tried on them. {remedy}")
 
 
 @with_notices
@@ -120,7 +106,7 @@ def explain(
     relevant = None if relevance is None else join_relevance(view, relevance, texts, roles)
     values = outcome.values if known else verdict.confidence
     every_text = with_vocabulary(view, texts, vectors, given=sentences is not None)
-    _note_unmeasured(view)
+    note_unmeasured(view)
     finder = ModeFinder(view=view, verdict=verdict, texts=every_text, relevance=relevant, options=lbee or LbeeOptions())
     spared = [heading(name) for name in (by, group) if name]
     maker = FindingMaker(
@@ -129,13 +115,12 @@ def explain(
         labels=subject.labels,
         values=values,
         units=units,
-        texts=every_text.texts,
         spared=spared,
     )
 
     def explained(rows: Indices, shares: int) -> tuple[list[Finding], dict[str, Explanation]]:
         tested = tested_rows(view, rows, values, units, every_text)
-        own = maker.find(rows, tested.rows, tested.groups(subject.labels), DOUBT / shares) if tested else []
+        own = maker.find(tested, tested.groups(subject.labels), DOUBT / shares) if tested else []
         return own, finder.explain(rows, tested, methods, groups=shares, tolerant=bool(own))
 
     rows, by_group, means = np.arange(len(view), dtype=np.int32), {}, {}
@@ -154,7 +139,7 @@ def explain(
     else:
         findings, found = explained(rows, 1)
     tested = units.of_row[units.counted & (outcome.known if known else True)]
-    too_few = effective_units(tested) < FEWEST_UNITS
+    too_few = effective_units(tested) < FEWEST_UNITS and not findings
     count = int(np.count_nonzero(np.bincount(tested)))
     if too_few:
         notice(
@@ -171,7 +156,7 @@ def explain(
         performance=outcome.mean(),
         units=count,
         too_few_units=too_few,
-        findings=ranked(findings),
+        findings=ranked(findings, lambda one: one.size * one.gap),
         classes=_class_results(subject.labels, values),
         confusions=maker.mistakes.commonest(_CONFUSIONS) if maker.mistakes else [],
         ids=view.dataset.ids,

@@ -6,23 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from featurestore.analyses.conditions import Selection, causal_columns, column_selections, measure_selections
+from featurestore.analyses.conditions import causal_columns
 from featurestore.analyses.confusions import Mistakes
-from featurestore.analyzers.evidence import Gap, Population, bar_for
+from featurestore.analyses.slicing import EXAMPLES, Slicer, typical
+from featurestore.analyses.tested import Tested
+from featurestore.analyzers.evidence import Gap, Population
 from featurestore.analyzers.naming import Group
-from featurestore.analyzers.slices import Candidate, Slice, find_slices
-from featurestore.keys import first_places
 from featurestore.scoring.verdicts import Verdict
 from featurestore.vectors import Floats, Indices, Mask
 from featurestore.view.categories import Categories
 from featurestore.view.view import Units, View
-from featurestore.view.where import Condition, meeting
+from featurestore.view.where import Condition
 
-# How the chance of any false finding is shared out.
-_DOUBT_SHARES = {"columns": 0.25, "pairs": 0.15, "confusions": 0.1, "measures": 0.2, "groups": 0.3}
-_SEARCHED_ROWS = 200_000
-_UNNAMED_WEIGHT = 0.8
-_EXAMPLES, _OTHERS, _DESCRIPTIONS = 12, 4, 3
+_CONFUSIONS_DOUBT = 0.1
+_OTHERS = 4
 _OFTEN = 0.4
 
 
@@ -63,21 +60,6 @@ class Finding:
     """Places in the dataset."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _Pictures(Candidate):
-    group: Group
-
-
-def _spelt(conditions: Sequence[Condition]) -> list[str]:
-    return [f"{one.column}{one.relation}{one.value}" for one in conditions]
-
-
-def ranked(findings: list[Finding]) -> list[Finding]:
-    """The most costly first, with the unnamed groups numbered."""
-    findings = sorted(findings, key=lambda one: -one.size * one.gap)
-    return [one if one.name else replace(one, name=f"group {place}") for place, one in enumerate(findings, 1)]
-
-
 @dataclass(frozen=True, kw_only=True)
 class FindingMaker:
     """`values` are the outcome, or else the confidence. `spared` columns are never findings."""
@@ -87,7 +69,6 @@ class FindingMaker:
     labels: Categories
     values: Floats
     units: Units
-    texts: list[str]
     spared: Sequence[str | None]
 
     @cached_property
@@ -99,47 +80,11 @@ class FindingMaker:
 
     @cached_property
     def _columns(self) -> list[str]:
-        rows = np.flatnonzero(~np.isnan(self.values))
-        rows = rows[:: 1 + len(rows) // _SEARCHED_ROWS]
-        outcomes = [self.values[rows], *([self.verdict.confidence[rows]] if self.verdict.has_confidence else [])]
-        return causal_columns(self.view.take(rows), outcomes, spared=[*self.spared, self.verdict.outcome.name])
-
-    def _candidates(self, tested: Indices, searched: Indices, groups: list[Group], doubt: float) -> list[Candidate]:
-        """`searched` and the groups' rows are places in `tested`."""
-        rows, shares = tested[searched], {kind: doubt * share for kind, share in _DOUBT_SHARES.items()}
-        view, everyone = self.view.take(rows), Population(self.values[rows], self.units.of_row[rows])
-        found: list[Candidate] = [
-            *column_selections(view, self._columns, everyone, doubt=shares["columns"], pairs_doubt=shares["pairs"]),
-            *measure_selections(view, doubt=shares["measures"]),
-        ]
-        place, bar = np.full(len(tested), -1, np.int32), bar_for(shares["groups"], len(groups))
-        place[searched] = np.arange(len(searched))
-        for at, group in enumerate(groups):
-            own, unnamed = place[group.rows], group.name is None
-            topic, weight = (at, _UNNAMED_WEIGHT) if unnamed else (self.texts[group.name or 0], 1.0)
-            found.append(
-                _Pictures(rows=own[own >= 0], topic=topic, bar=bar, weight=weight, is_sharp=False, group=group)
-            )
-        return found
-
-    def _name(self, one: Candidate) -> str:
-        if isinstance(one, Selection):
-            return one.name
-        assert isinstance(one, _Pictures)
-        return "" if one.group.name is None else self.texts[one.group.name]
-
-    def _members(self, one: Candidate, tested: Indices, among: Mask) -> Mask:
-        """A copy of a picture is in the groups that the picture is in."""
-        if isinstance(one, Selection):
-            return among & np.all([meeting(self.view, condition) for condition in one.conditions], axis=0)
-        assert isinstance(one, _Pictures)
-        members = np.zeros(len(among), bool)
-        members[tested[one.group.rows]] = True
-        return among & (members if self.units.counted.all() else members[first_places(self.view.keys)])
+        outcomes = [self.values, *([self.verdict.confidence] if self.verdict.has_confidence else [])]
+        return causal_columns(self.view, outcomes, spared=[*self.spared, self.verdict.outcome.name.lower()])
 
     def _cases(self, members: Mask, count: int) -> list[Case]:
-        rows = np.flatnonzero(members & self.units.counted)
-        rows = np.random.default_rng(0).choice(rows, min(count, len(rows)), replace=False)
+        rows = typical(members & self.units.counted, count)
         rows, predicted = rows[np.argsort(self.values[rows], kind="stable")], self.verdict.predicted
         return [
             Case(id, self.labels.at(row), predicted.at(row) if predicted else None, float(self.values[row]))
@@ -165,7 +110,7 @@ class FindingMaker:
             high=gap.high,
             share=share,
             often_taken_for=taken_for,
-            examples=self._cases(members, _EXAMPLES),
+            examples=self._cases(members, EXAMPLES),
             others=self._cases(among & ~members, _OTHERS),
             rows=self.view.in_dataset(np.flatnonzero(members)).astype(np.int32),
         )
@@ -179,50 +124,21 @@ class FindingMaker:
         conditions = [Condition("prediction", "=", taken_for)]
         conditions.insert(0, Condition("correct", "=", "false") if label is None else Condition("label", "=", label))
         found = self._finding("confusion", f"{label or 'others'} taken for {taken_for}", members, among, gap)
-        return replace(found, where=_spelt(conditions) if "prediction" in self.view.joined else [])
+        return replace(found, where=[one.text for one in conditions] if "prediction" in self.view.joined else [])
 
-    def _of_slice(self, found: Slice, members: Mask, among: Mask, gap: Gap) -> Finding:
-        one, names = found.candidate, [self._name(other) for other in found.same]
-        if isinstance(one, Selection):
-            kind, where = one.kind, _spelt(one.conditions)
-        else:
-            assert isinstance(one, _Pictures)
-            kind, where = "unnamed" if one.group.name is None else "sentence", []
-            names += [self.texts[at] for at in one.group.similar]
-        return replace(
-            self._finding(kind, self._name(one), members, among, gap),
-            where=where,
-            also=list(dict.fromkeys(filter(None, names)))[:_DESCRIPTIONS],
-            inside=(self._name(found.inside) or "an unnamed group") if found.inside else None,
-        )
-
-    def find(self, rows: Indices, tested: Indices, groups: list[Group], doubt: float) -> list[Finding]:
-        """The findings among `rows`, of which `tested` are distinct pictures with an outcome.
-
-        If nothing matters, any is found with a chance of at most `doubt`.
-        """
-        among = np.zeros(len(self.values), bool)
-        among[rows] = ~np.isnan(self.values[rows])
-        searched = np.arange(len(tested), dtype=np.int32)
-        if len(tested) > _SEARCHED_ROWS:
-            searched = np.sort(np.random.default_rng(0).choice(len(tested), _SEARCHED_ROWS, replace=False))
-        values, units = self.values[tested], self.units.of_row[tested]
-        slices = find_slices(self._candidates(tested, searched, groups, doubt), values[searched], units[searched])
-
-        mistakes = None if self.verdict.performance else self.mistakes
-        doubt *= _DOUBT_SHARES["confusions"]
-        sink = mistakes.sink(among, doubt) if mistakes else None
+    def find(self, tested: Tested, groups: list[Group], doubt: float) -> list[Finding]:
+        """If nothing matters, any is found with a chance of at most `doubt`."""
+        mistakes, among = None if self.verdict.performance else self.mistakes, tested.among
+        sink = mistakes.sink(among, doubt * _CONFUSIONS_DOUBT) if mistakes else None
         findings = [] if sink is None else [self._confusion(None, sink, among, among)]
-        everyone = Population(values, units)
-        for found in slices:
-            members, one = self._members(found.candidate, tested, among), found.candidate
-            gap = everyone.gap_to_rest(np.flatnonzero(members[tested]), one.bar / found.evidence)
-            finding = self._of_slice(found, members, among, gap)
-            if mistakes and isinstance(one.topic, Condition) and one.topic.column == "label":
-                prediction = mistakes.of_class(members, doubt)
-                if prediction not in (None, sink):
-                    assert prediction is not None
-                    confusion = self._confusion(one.topic.value, prediction, members, among)
-                    finding = replace(confusion, also=[finding.name])
+        slicer = Slicer(tested=tested, groups=groups, columns=self._columns)
+        everyone = Population(tested.values, tested.units)
+        for one in slicer.below_the_rest(self.values, doubt * (1 - _CONFUSIONS_DOUBT)):
+            gap = everyone.gap_to_rest(np.flatnonzero(one.members[tested.rows]), one.bar / one.evidence)
+            finding = self._finding(one.kind, one.name, one.members, among, gap)
+            finding = replace(finding, where=one.where, also=one.also, inside=one.inside)
+            taken_for = mistakes.of_class(one.members, doubt * _CONFUSIONS_DOUBT) if mistakes and one.label else None
+            if taken_for is not None and taken_for != sink:
+                finding = replace(self._confusion(one.label, taken_for, one.members, among), also=[one.name])
             findings.append(finding)
         return findings

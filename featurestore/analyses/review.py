@@ -1,14 +1,16 @@
 """Which images a person should review, and in which order."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
+from featurestore.analyses.drift import drift_from_keys
 from featurestore.analyzers.calibration import remoteness
-from featurestore.errors import FeaturestoreError, UsageError
+from featurestore.errors import FeaturestoreError, UsageError, listing
 from featurestore.keys import as_keys
+from featurestore.notices import notice
 from featurestore.scoring.methods import MODEL, Basis, Run
 from featurestore.scoring.options import differing
 from featurestore.scoring.subject import Subject
@@ -26,7 +28,8 @@ QUEUE_COLUMNS = ("prediction", "confidence", "label", "correct", "performance", 
 class Review:
     """`far` counts the images that a calibrated set-up sends to review for being unlike its own.
 
-    For a numeric performance, the error is the mean share by which it falls short of the best.
+    For a numeric performance, the error is the mean share by which it falls short of the best. `drift` says
+    how the images as a whole differ from the calibration images, where they do.
     """
 
     review: int
@@ -34,6 +37,8 @@ class Review:
     threshold: float | None
     far: int
     error_among_accepted: float | None
+    drifted: bool = False
+    drift: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +48,7 @@ class Rule:
     threshold: float | None = None
     share: float | None = None
     calibration: Calibration | None = None
+    despite_drift: bool = False
 
 
 def check_threshold(subject: Subject, run: Run, threshold: float) -> None:
@@ -86,8 +92,24 @@ def _far(subject: Subject, calibration: Calibration) -> Mask:
     return remoteness(subject.view.vectors, cache.read(keys)) > calibration.radius
 
 
+def _drift(subject: Subject, calibration: Calibration, despite: bool) -> tuple[bool, list[str]]:
+    found = drift_from_keys(subject.view, calibration.dataset, calibration.kind, as_keys([calibration.reference]))
+    causes = [f"{'more' if one.after > one.before else 'less'} of {one.name}" for one in found.findings]
+    if found.drifted:
+        outcome = (
+            "The threshold is applied all the same, with no guarantee."
+            if despite
+            else "So all go to review. Calibrate on such images, or add --despite-drift."
+        )
+        how = f" ({listing(causes, 3)})" if causes else ""
+        notice(
+            f"These images differ from those of {calibration.dataset}{how}, for which the guarantee holds. {outcome}"
+        )
+    return found.drifted, causes
+
+
 def review(subject: Subject, verdict: Verdict, order: Indices, rule: Rule) -> tuple[Mask, Review] | None:
-    if rule == Rule():
+    if rule == Rule(despite_drift=rule.despite_drift):
         return None
     if not verdict.has_confidence and not rule.calibration:
         raise UsageError("--review and --threshold go by confidence, and the table has none. Add a column confidence.")
@@ -98,11 +120,13 @@ def review(subject: Subject, verdict: Verdict, order: Indices, rule: Rule) -> tu
         flagged |= verdict.confidence < threshold
     elif rule.share:
         flagged[order[: math.ceil(round(rule.share * len(order), 6))]] = True
+    drifted, causes = _drift(subject, rule.calibration, rule.despite_drift) if rule.calibration else (False, [])
+    flagged |= drifted and not rule.despite_drift
     outcome = verdict.judged_by
     mean = outcome.mean(np.flatnonzero(~flagged))
     best = None if mean is None else outcome.best
     error = 1 - mean / best if mean is not None and best else None
-    return flagged, Review(int(flagged.sum()), int((~flagged).sum()), threshold, int(far.sum()), error)
+    return flagged, Review(int(flagged.sum()), int((~flagged).sum()), threshold, int(far.sum()), error, drifted, causes)
 
 
 def queue(subject: Subject, run: Run, verdict: Verdict, flagged: Mask | None, order: Indices) -> pa.Table:

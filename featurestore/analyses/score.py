@@ -117,7 +117,9 @@ def _examples(subject: Subject, run: Run, verdict: Verdict) -> list[Example]:
             confidence=float(verdict.confidence[row]) if verdict.has_confidence else None,
             performance=graded.mean(np.array([row])) if graded else None,
             is_mistake=bool(len(wrong)),
-            why=why(zero_shot, row, run.k) if zero_shot and run.method.texts is ORCA_R.texts else None,
+            why=why(zero_shot, row, run.k)
+            if zero_shot and run.method.texts is ORCA_R.texts and run.method.predicts_as_concepts
+            else None,
         )
         for row, id in zip(rows.tolist(), subject.view.ids_at(rows), strict=True)
     ]
@@ -125,7 +127,12 @@ def _examples(subject: Subject, run: Run, verdict: Verdict) -> list[Example]:
 
 @with_notices
 def score(
-    subject: Subject, methods: Sequence[str] = (), *, threshold: float | None = None, share: float | None = None
+    subject: Subject,
+    methods: Sequence[str] = (),
+    *,
+    threshold: float | None = None,
+    share: float | None = None,
+    despite_drift: bool = False,
 ) -> Scores:
     """Images below `threshold` go to review, or the least confident `share`, or else as the set-up is calibrated."""
     calibration = subject.setup.calibration if threshold is None and share is None else None
@@ -152,7 +159,7 @@ def score(
         subject.zero_shot.forget()
 
     order = queue_order(subject, main, main_verdict, untie=share is not None)
-    rule = Rule(threshold=threshold, share=share, calibration=calibration)
+    rule = Rule(threshold=threshold, share=share, calibration=calibration, despite_drift=despite_drift)
     flagged, summary = review(subject, main_verdict, order, rule) or (None, None)
     return Scores(
         name=subject.view.version.dataset,

@@ -7,7 +7,7 @@ import numpy as np
 
 from featurestore.analyzers.descriptions import FEWEST_IMAGES, Family, describe, mean_vector
 from featurestore.analyzers.naming import Group, Namer, find_families, named_groups
-from featurestore.vectors import Floats, Indices, VectorsLike
+from featurestore.vectors import Floats, Indices, Mask, VectorsLike
 from featurestore.view.categories import Categories
 from featurestore.view.sentences import Texts
 from featurestore.view.view import Units, View
@@ -17,8 +17,14 @@ _NAMED_BY_LABELS, _ONE_LABEL = 0.25, 1 / 3
 
 @dataclass(frozen=True, kw_only=True)
 class Tested:
-    """`rows` are the view's that are distinct pictures and have a value. The families' rows are places among them."""
+    """`among` marks the view's rows that have a value, and `rows` are the distinct pictures among those.
 
+    The families' rows are places in `rows`.
+    """
+
+    view: View
+    among: Mask
+    texts: list[str]
     rows: Indices
     images: VectorsLike
     values: Floats
@@ -42,6 +48,8 @@ class Tested:
 
     def groups(self, labels: Categories) -> list[Group]:
         """Where the labels say what the pictures show, a group of many labels is no one narrow kind of thing."""
+        if not self.texts:
+            return []
         namer, codes = self.namer, labels.codes[self.rows]
         groups = named_groups(self.images, self.families, namer)
         by_labels = sum(len(one.rows) for one in groups if one.name is not None and namer.given[one.name])
@@ -57,7 +65,9 @@ class Tested:
 
 def tested_rows(view: View, rows: Indices, values: Floats, units: Units, texts: Texts) -> Tested | None:
     """None where there are too few."""
-    rows = rows[units.counted[rows] & ~np.isnan(values[rows])]
+    among = np.zeros(len(view), bool)
+    among[rows] = ~np.isnan(values[rows])
+    rows = rows[units.counted[rows] & among[rows]]
     if len(rows) <= FEWEST_IMAGES:
         return None
     images, of_row = view.vectors, units.of_row
@@ -66,4 +76,6 @@ def tested_rows(view: View, rows: Indices, values: Floats, units: Units, texts: 
     namer = Namer(
         texts=texts.vectors, sentences=texts.sentences, broad=texts.broad, given=texts.given, centre=mean_vector(images)
     )
-    return Tested(rows=rows, images=images, values=values, units=of_row, namer=namer)
+    return Tested(
+        view=view, among=among, texts=texts.texts, rows=rows, images=images, values=values, units=of_row, namer=namer
+    )

@@ -47,6 +47,7 @@ def compare(
     weighting: str | None = None,
     method: str | None = None,
     where: Where = None,
+    by: str | None = None,
     group: str | None = None,
     seed: int = 0,
     out: PathLike | None = None,
@@ -56,10 +57,10 @@ def compare(
     """Each side is a concept file, a predictions table or the name of a saved set-up."""
     options = ScoringOptions(column=column, prompt=prompt, label_map=label_map, k=k, weighting=weighting, where=where)
     delivery = Delivery(out=out, report=report, images=images)
-    delivery.check([before, after, *options.inputs], analysis.COMPARISON_COLUMNS)
+    delivery.check([before, after, *options.inputs], analysis.COMPARISON_COLUMNS, sometimes=["finding"])
     whole = open_view(as_store(store), name)
     first = make_subject(whole, _side(whole.store, before, options))
     # `where` is about the first side's columns, and the second follows it.
     second = make_subject(whole, replace(_side(whole.store, after, options), where=None), among=first.view)
-    result = analysis.compare(first, second, method=method, group=group, seed=seed)
+    result = analysis.compare(first, second, method=method, by=by, group=group, seed=seed)
     return delivery.deliver(result, whole, compare_page)

@@ -34,6 +34,7 @@ def evaluate_boxes(
     truth: PathLike,
     detections: PathLike,
     *,
+    classes: PathLike | None = None,
     per: str = "image",
     iou: float = 0.5,
     min_score: float = 0.5,
@@ -45,7 +46,13 @@ def evaluate_boxes(
         raise UsageError("--iou must be above 0 and at most 1, and --min-score a number.")
     known = [name for names in boxes.COLUMNS.values() for name in names]
     check_table_output(out, [truth, detections], always=("id", "performance", "found"), sometimes=known)
-    result = boxes.evaluate_boxes(read_true_boxes(truth), read_boxes(detections), per=per, iou=iou, min_score=min_score)
+    result = boxes.evaluate_boxes(
+        read_true_boxes(truth, classes=classes),
+        read_boxes(detections, classes=classes),
+        per=per,
+        iou=iou,
+        min_score=min_score,
+    )
     if out:
         write_table(out, result.table)
     return result

@@ -2,6 +2,7 @@
 
 from featurestore.analyses import explain as analysis
 from featurestore.analyses.modes import LbeeOptions
+from featurestore.analyses.slicing import FINDING_COLUMNS
 from featurestore.notices import with_notices
 from featurestore.plumbing.text import PathLike
 from featurestore.reports.delivery import Delivery
@@ -62,7 +63,7 @@ def explain(
     )
     lbee = LbeeOptions(split=split, margin=margin, clusters=clusters, per_cluster=per_cluster, pool=pool, seed=seed)
     delivery = Delivery(out=out, report=report, images=images, truth=truth, predicted=predicted)
-    delivery.check([*options.inputs, sentences, relevance], analysis.FINDING_COLUMNS)
+    delivery.check([*options.inputs, sentences, relevance], FINDING_COLUMNS)
     subject = make_subject(open_view(as_store(store), name), options)
     result = analysis.explain(
         subject,

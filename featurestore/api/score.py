@@ -43,6 +43,7 @@ def score(
     threshold: float | None = None,
     review: float | str | None = None,
     allow_seen: bool = False,
+    despite_drift: bool = False,
     save: str | None = None,
     out: PathLike | None = None,
     report: PathLike | None = None,
@@ -71,7 +72,7 @@ def score(
     if save:
         check_name(save, "set-up")
     subject = make_subject(open_view(as_store(store), name), options)
-    result = scoring.score(subject, listed(method), threshold=threshold, share=share)
+    result = scoring.score(subject, listed(method), threshold=threshold, share=share, despite_drift=despite_drift)
     if save:
         save_setup(subject.view, save, subject.setup)
     return delivery.deliver(result, subject.view, score_page)

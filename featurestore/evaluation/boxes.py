@@ -3,6 +3,7 @@
 import io
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ COLUMNS = {
     "image": ("id", "performance", "f1", "found", "missed", "false"),
     "object": ("id", "performance", "found", "matched_score"),
 }
+_HARDLY_ANY = 0.02
 _AP_IOU, _AP_DETECTIONS = 0.5, 100
 
 
@@ -42,6 +44,14 @@ class EvaluatedBoxes(Result):
 def _image_places(truth: Boxes, detected: Boxes) -> Indices:
     """COCO's ids where the detections have no file names, and else the names."""
     by_id = {id: at for at, id in enumerate(truth.image_ids)} if detected.images == detected.image_ids else {}
+    stems = (
+        {Path(name).stem.lstrip("0"): at for at, name in enumerate(truth.images)}
+        if by_id or not truth.in_pixels
+        else {}
+    )
+    named = [id.lstrip("0") for id in detected.images]
+    if not by_id.keys() >= set(detected.images) and len(stems) == len(truth.images) and stems.keys() >= set(named):
+        return np.array([stems[id] for id in named], np.int64)  # Ultralytics writes a file's number as its id.
     if by_id.keys() & set(detected.images):
         return np.array([by_id.get(id, -1) for id in detected.images], np.int64)
     return places_of(detected.images, truth.images, detected.name)
@@ -136,6 +146,11 @@ def evaluate_boxes(truth: Boxes, detected: Boxes, *, per: str, iou: float, min_s
     """An image with neither objects nor detections has an F1 of 1."""
     truth, detected = _aligned(truth, detected)
     matching = _match(truth, detected, iou)
+    if len(detected.ids) and np.mean(~np.isnan(matching.score)) < _HARDLY_ANY:
+        notice(
+            "Hardly any detection meets a true box. Check that both sides number the classes alike, that COCO's boxes "
+            "are left, top, width and height in pixels, and that YOLO's score comes last."
+        )
     is_found = matching.score >= min_score
     found, missed, false = (
         np.bincount(images, minlength=len(truth.images))

@@ -22,7 +22,7 @@ from featurestore.plumbing.text import PathLike, files_by_stem
 from featurestore.results import Result
 from featurestore.vectors import Floats, Indices
 
-_USUAL_VOID = 255
+_USUAL_VOID, _NEARLY_WHITE = 255, 224
 _MOST_THREADS = 16
 _LOGITS_AT_ONCE = 1 << 22
 
@@ -71,7 +71,10 @@ def _read_logits(file: Path, shape: tuple[int, ...]) -> NDArray[Any]:
     logits = logits[0] if logits.ndim == 4 and len(logits) == 1 else logits
     if logits.ndim != 3 or logits.dtype.kind != "f" or not logits.size:
         raise UnreadableError(f"{file} needs floats of shape (classes, height, width), not {logits.shape}")
-    return np.moveaxis(logits, -1, 0) if logits.shape[:2] == shape and logits.shape[1:] != shape else logits
+    first, last = (
+        abs(np.log(size[0] / size[1] * shape[1] / shape[0])) for size in (logits.shape[1:], logits.shape[:2])
+    )
+    return np.moveaxis(logits, -1, 0) if last < first else logits
 
 
 def _entropy(file: Path, truth: NDArray[Any]) -> dict[int, tuple[float, int]]:
@@ -82,6 +85,9 @@ def _entropy(file: Path, truth: NDArray[Any]) -> dict[int, tuple[float, int]]:
     step, parts = max(1, _LOGITS_AT_ONCE // logits[:, 0].size), []
     for start in range(0, logits.shape[1], step):
         block = logits[:, start : start + step].astype(np.float32)
+        if len(block) == 1:  # One class against the background.
+            is_share = logits.min() >= 0 and 0 < logits.max() <= 1
+            block = np.r_[block, 1 - block if is_share else 0 * block]
         are_shares = block.min() >= 0 and np.allclose(block.sum(axis=0), 1, atol=0.01)
         parts.append(entr(block if are_shares else softmax(block, axis=0)).sum(axis=0))
     entropy = np.concatenate(parts)
@@ -144,6 +150,22 @@ def _count_all(
     return counted, skipped
 
 
+def _with_white_as_one(true: Indices, said: Indices, pixels: Floats, ignore: int | None) -> tuple[Indices, Indices]:
+    """Masks of one object are often black and white, with some grey at the edges."""
+
+    def is_black_and_white(values: Indices) -> bool:
+        white, others = pixels[values >= _NEARLY_WHITE].sum(), pixels[(values > 0) & (values < _NEARLY_WHITE)].sum()
+        return bool(values.max() == _USUAL_VOID and white >= others)
+
+    said_white = is_black_and_white(said)
+    true_white = ignore != _USUAL_VOID and is_black_and_white(true) and 1 not in true[pixels > pixels.mean() / 10]
+    if true_white and (said_white or said.max() <= 1):
+        if not np.isin(np.r_[true, said], (0, 1, _USUAL_VOID)).all():
+            notice("The masks are black and white with some grey, so values from 128 up count as class 1.")
+        return true // 128, said // 128 if said_white else said
+    return true, said // 128 if said_white and np.isin(true, (0, 1, _USUAL_VOID)).all() and 1 not in said else said
+
+
 def _heading(name: str) -> str:
     return "iou_" + re.sub(r"\W+", "_", name.casefold()).strip("_")
 
@@ -182,19 +204,11 @@ def evaluate_masks(
     counted, skipped = _count_all(truth, predicted, logits)
     image = np.repeat(np.arange(len(counted)), [len(one.true) for one in counted.values()])
     true, said, pixels = (np.concatenate([one[at] for one in counted.values()]) for at in range(3))
-    is_binary = np.isin(true, (0, _USUAL_VOID)).all() or (
-        np.isin(true, (0, 1)).all() and np.isin(said, (0, _USUAL_VOID)).all()
-    )
-    if (
-        is_binary
-        and ignore != _USUAL_VOID
-        and np.isin(said, (0, 1, _USUAL_VOID)).all()
-        and _USUAL_VOID not in (names or ())
-    ):
-        true, said = np.minimum(true, 1), np.minimum(said, 1)
-    elif ignore is None and _USUAL_VOID in true and _USUAL_VOID not in (names or ()) and true.max() == _USUAL_VOID:
-        ignore = _USUAL_VOID
-        notice("Pixels whose truth is 255 are ignored, as is usual. --ignore names another value, and -1 none.")
+    if _USUAL_VOID not in (names or ()):
+        true, said = _with_white_as_one(true, said, pixels, ignore)
+        if ignore is None and true.max() == _USUAL_VOID:
+            ignore = _USUAL_VOID
+            notice("Pixels whose truth is 255 are ignored, as is usual. --ignore names another value, and -1 none.")
     image, said, pixels, true = (values[true != ignore] for values in (image, said, pixels, true))
     if not len(true):
         raise FeaturestoreError(f"Every pixel in {truth} has the ignored value {ignore}. Check --ignore.")

@@ -21,7 +21,9 @@ _SELDOM_A_CLASS = _NEVER_A_CLASS | {
     "jpeg",
     "png",
 }
-_SPLIT_FILLER = re.compile(r"(?i)train(ing)?|test(ing)?|val(id|idation)?|dev|set|split|data|images?|seg|[\W\d_]")
+_SPLIT_FILLER = re.compile(
+    r"(?i)(?-i:[AB]$)|pred|eval(uation)?|train(ing)?|test(ing)?|val(id|idation)?|dev|set|split|data|images?|seg|[\W\d_]"
+)
 _IMG2DATASET = re.compile(r"(?:^|/)00\d{3}/\d+\.\w+$")
 
 
@@ -54,6 +56,11 @@ class Folders:
         if has_classes and split == len(levels) - 1 and levels[split] == {"train"}:
             split = None
         wrappers = {depth for depth in range(split or 0) if len(levels[depth]) == 1}
+        wrappers |= {
+            depth
+            for depth, names in levels.items()
+            if split is not None and depth > split and len(names) > 1 and all(map(_is_split, names))
+        }
         plain = {depth for depth, names in levels.items() if len(names) == 1 and min(names).lower() in _SELDOM_A_CLASS}
         return cls(split, frozenset(wrappers | plain))
 
@@ -61,7 +68,13 @@ class Folders:
         """The deepest folder that can be a class."""
         folders = path.split("/")[: -2 if _IMG2DATASET.search(path) else -1]
         for depth, name in reversed(list(enumerate(folders))):
-            if depth != self.split and depth not in self.skipped and name.lower() not in _NEVER_A_CLASS:
+            repeats_split = self.split is not None and depth > self.split and name != "train" and _is_split(name)
+            if (
+                not repeats_split
+                and depth != self.split
+                and depth not in self.skipped
+                and name.lower() not in _NEVER_A_CLASS
+            ):
                 return name or None
         return None
 

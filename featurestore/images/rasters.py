@@ -12,7 +12,9 @@ from PIL import ExifTags, Image, ImageFile
 from featurestore.images.failures import UnreadableError, check_pixels
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+USUAL_TOPS = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 _BYTES_A_PIXEL = 8
+_FEW_BANDS = 32
 _MOST_BANDS = 4096
 _ZERO_IS_WHITE, _ZERO_IS_BLACK, _RGB = 0, 1, 2
 _PREMULTIPLIED, _ALPHA = 1, 2
@@ -37,8 +39,10 @@ class Raster:
 
 
 def opaque(alpha: NDArray[Any]) -> float:
-    """The value that means fully opaque."""
-    return 1.0 if alpha.dtype.kind == "f" else float(np.iinfo(alpha.dtype).max)
+    """The value that means fully opaque. A deep file's alpha may have fewer bits than there is room for."""
+    highest = alpha.max()
+    tops = (1, *USUAL_TOPS) if alpha.dtype.kind == "f" else USUAL_TOPS
+    return float(next((top for top in tops if highest <= top), highest))
 
 
 def _is_transparency(alpha: NDArray[Any]) -> bool:
@@ -56,9 +60,18 @@ def _needs_bands(count: int, cause: str = "") -> UnreadableError:
     )
 
 
+def _is_array_of_bands(tiff: Any) -> bool:
+    """Unless told otherwise, tifffile writes an array of (height, width, many bands) as a page for each row."""
+    shape: tuple[int, ...] = tiff.series[0].shape if tiff.is_shaped and tiff.pages.first.samplesperpixel == 1 else ()
+    return len(shape) == 3 and 1 < shape[2] <= _FEW_BANDS and shape[2] < min(shape[:2])
+
+
 def _as_bands(tiff: Any, *, from_pages: bool, most_pixels: int) -> NDArray[Any]:
     """The first page as (height, width, bands), or with `from_pages` a band from each page."""
     page = tiff.pages.first
+    if _is_array_of_bands(tiff):
+        check_pixels(tiff.series[0].nbytes // _BYTES_A_PIXEL, most_pixels)
+        return tiff.series[0].asarray(maxworkers=1)
     pages = tiff.pages[:_MOST_BANDS] if from_pages else [page]
     check_pixels(page.imagewidth * page.imagelength, most_pixels)
     unpacked = sum(max(one.size, math.prod(one.chunks)) * one.dtype.itemsize for one in pages)
@@ -87,7 +100,7 @@ def read_tiff(data: bytes, bands: tuple[int, ...], most_pixels: int) -> Raster |
         page: Any = tiff.pages.first
         if page.photometric not in (_ZERO_IS_WHITE, _ZERO_IS_BLACK, _RGB) or page.bitspersample < 8:
             return None
-        count = page.samplesperpixel
+        count = tiff.series[0].shape[2] if _is_array_of_bands(tiff) else page.samplesperpixel
         from_pages = count == 1 and max(bands, default=0) > 1 and len(tiff.pages) >= max(bands)
         if not from_pages and count in (1, 3) and max(bands, default=0) > count:
             bands = ()
@@ -103,7 +116,9 @@ def read_tiff(data: bytes, bands: tuple[int, ...], most_pixels: int) -> Raster |
             values = values[..., [band - 1 for band in bands]]
         elif count in (2, 4) and extra in (_PREMULTIPLIED, _ALPHA):
             values, alpha = values[..., :-1], values[..., -1]
-            if not _is_transparency(alpha):
+            if not alpha.any():
+                alpha = None
+            elif not _is_transparency(alpha):
                 raise _needs_bands(count, ", and the last is tagged as transparency but looks like a picture")
         elif count == 4 and page.photometric == _RGB:
             values = values[..., :3]

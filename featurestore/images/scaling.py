@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from featurestore.errors import UsageError
-from featurestore.images.rasters import Raster, opaque
+from featurestore.images.rasters import USUAL_TOPS, Raster, opaque
 
 Scale = tuple[float, float]
 NumbersLike = str | Sequence[float] | None
 AUTO = "auto"
-_USUAL_TOPS = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
+_USUAL_NODATA = -9999  # Often undeclared, as is the least number that a type holds.
 _BLOCK_VALUES = 1 << 22
 
 
@@ -90,6 +90,8 @@ def _blocks(raster: Raster) -> Iterator[tuple[slice, NDArray[Any], NDArray[np.bo
         if raster.nodata is not None:
             with np.errstate(over="ignore"):
                 is_data &= ~np.isclose(block, raster.nodata, rtol=1e-6 * (block.dtype.kind == "f"), atol=0)
+        elif block.dtype.kind != "u" and block.dtype.itemsize > 1:
+            is_data &= (block != _USUAL_NODATA) & (block != -(2**15)) & ~(block < -1e30)
         yield rows, block, is_data
 
 
@@ -105,7 +107,7 @@ def own_scale(raster: Raster) -> Scale:
             low, high = min(low, float(values.min())), max(high, float(values.max()))
             whole = whole and (values.dtype.kind != "f" or bool((values == values.round()).all()))
     tops = [1] if raster.values.dtype.kind == "f" else [raster.top] if raster.top else []
-    holding = [top for top in (*tops, *(_USUAL_TOPS if whole else ())) if high <= top]
+    holding = [top for top in (*tops, *(USUAL_TOPS if whole else ())) if high <= top]
     if low >= 0 and holding:
         return 0, holding[0]
     return low, high if high > low else low + max(1, abs(low))

@@ -22,7 +22,10 @@ from featurestore.plumbing.objects import UnavailableError
 from featurestore.tables.table import heading
 
 _USUAL_HEADINGS = ("image", "img", "jpg", "jpeg", "png", "webp", "pixel_values")
-_NOT_THE_PICTURE = re.compile(r"(?i)seg|mask|depth|label|annot|normal|flow|thumb|audio|wav|video|embed|^gt$")
+_NOT_THE_PICTURE = re.compile(
+    r"(?i)(?<![a-z])(seg(mentation|map)?|masks?|depth|labels?|annotations?|normals|flow|thumb(nail)?|audio|wav|video|"
+    r"embeddings?|gt)(?![a-z])"
+)
 
 
 class Picture(NamedTuple):

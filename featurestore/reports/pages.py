@@ -7,8 +7,10 @@ from pathlib import Path
 
 import jinja2
 
+from featurestore.analyses.audit import Audit
 from featurestore.analyses.cluster import Clusters
 from featurestore.analyses.compare import Comparison
+from featurestore.analyses.drift import Drift
 from featurestore.analyses.explain import Explanations
 from featurestore.analyses.modes import VERIFIED
 from featurestore.analyses.score import Scores
@@ -22,7 +24,8 @@ from featurestore.results import Result, shown_metric
 from featurestore.view.pictures import find_masks, find_pictures
 from featurestore.view.view import View
 
-_MODES, _CLUSTERS, _FLIPS, _HITS = 30, 100, 20, 200
+OTHER = "other: "
+_MODES, _CLUSTERS, _FLIPS, _HITS, _SUSPECTS = 30, 100, 20, 200, 60
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,16 @@ class Pictures:
     predicted: PathLike | None = None
 
 
-def _render(template: str, result: Result, view: View, ids: Collection[str], images: Pictures, **values: object) -> str:
-    """`ids` are the images that the page shows."""
+def _render(
+    template: str,
+    result: Result,
+    view: View,
+    ids: Collection[str],
+    images: Pictures,
+    other: tuple[View, Collection[str]] | None = None,
+    **values: object,
+) -> str:
+    """`ids` are the images that the page shows. Those of an `other` dataset go under `OTHER` and their ids."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("featurestore.reports"),
         autoescape=True,
@@ -46,11 +57,13 @@ def _render(template: str, result: Result, view: View, ids: Collection[str], ima
     pictures = find_pictures(view, set(ids), images.images)
     folders = {"truth": images.truth, "predicted": images.predicted}
     masks = {kind: find_masks(view, set(ids), folder) for kind, folder in folders.items() if folder is not None}
-    unpictured = len(set(ids)) - len(pictures)
+    if other:
+        pictures |= {OTHER + id: url for id, url in find_pictures(other[0], set(other[1]), None).items()}
+    unpictured = len(set(ids)) + len(set(other[1] if other else ())) - len(pictures)
     if unpictured:
         notice(f"The page lacks {unpictured:,} pictures. Add --images DIR with the source folder.")
     environment.filters |= {"metric": shown_metric, "count": "{:,}".format, "quoted": shlex.quote}
-    environment.globals |= {"pictures": pictures, "masks": masks}
+    environment.globals |= {"pictures": pictures, "masks": masks, "OTHER": OTHER}
     return environment.get_template(template).render(
         result=result, version=view.version, model=view.store.declared.model, unpictured=unpictured, **values
     )
@@ -97,4 +110,18 @@ def compare_page(result: Comparison, view: View, images: Pictures) -> str:
         kind: result.table.filter(outcomes == kind)[:_FLIPS].to_pylist() for kind in ("broken", "fixed", "changed")
     }
     ids = [flip["id"] for listed in flips.values() for flip in listed]
-    return _render("compare.html", result, view, ids, images, flips=flips)
+    ids += [id for one in (*result.worse[:_MODES], *result.better[:_MODES]) for id in one.examples]
+    return _render("compare.html", result, view, ids, images, flips=flips, most=_MODES)
+
+
+def drift_page(old: View, result: Drift, view: View, images: Pictures) -> str:
+    findings = result.findings[:_MODES]
+    ids, old_ids = [id for one in findings for id in one.examples], [id for one in findings for id in one.old_examples]
+    return _render("drift.html", result, view, ids, images, (old, old_ids), findings=findings)
+
+
+def audit_page(against: View | None, result: Audit, view: View, images: Pictures) -> str:
+    copies, leaks, labels = result.copies[:_SUSPECTS], result.leaks[:_SUSPECTS], result.labels[:_SUSPECTS]
+    ids = [one.id for one in (*copies, *leaks)] + [one.id for one in labels] + [one.of for one in copies]
+    other = None if against is None else (against, [one.of for one in leaks])
+    return _render("audit.html", result, view, ids, images, other, copies=copies, leaks=leaks, labels=labels)

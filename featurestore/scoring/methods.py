@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 
+from featurestore.analyzers.adapted import adapted
 from featurestore.analyzers.baselines import CONFIDENCES
 from featurestore.errors import UsageError, check_choice
 from featurestore.scoring import consensus
@@ -12,6 +13,7 @@ from featurestore.scoring.subject import Subject
 from featurestore.scoring.texts import concept_texts, ensemble_texts, prompt_texts
 from featurestore.scoring.verdicts import Verdict
 from featurestore.scoring.zero_shot import Texts
+from featurestore.store.encoder_choice import logit_scale
 
 
 class Basis(Enum):
@@ -34,6 +36,8 @@ class Method:
     """Whether an image's confidence is the same whatever the other images are, as a threshold needs."""
     votes: bool = False
     """Whether single concepts vote, so that their wrong votes can be counted."""
+    predicts_as_concepts: bool = True
+    """Whether an image's nearest concepts explain its prediction."""
     plotted: bool = False
 
 
@@ -50,6 +54,12 @@ def _softmax(texts: Texts, confidence: str, subject: Subject, k: int) -> Verdict
 def _vote(weighting: str | None, subject: Subject, k: int) -> Verdict:
     assert subject.zero_shot
     return subject.zero_shot.judged(subject.zero_shot.vote(k, weighting))
+
+
+def _adapted(subject: Subject, k: int) -> Verdict:
+    assert subject.zero_shot
+    texts = subject.zero_shot.class_vectors(concept_texts, k)
+    return subject.zero_shot.judged(adapted(subject.view.vectors, texts, scale=logit_scale(subject.view.store)))
 
 
 def _baselines(name: str, texts: Texts, *, plotted: bool) -> list[Method]:
@@ -71,6 +81,15 @@ PAPER_METHODS = (
 METHODS = (
     MODEL,
     *PAPER_METHODS,
+    Method(
+        "adapted",
+        Basis.CONCEPTS,
+        _adapted,
+        concept_texts,
+        is_usual=lambda subject: False,
+        per_image=False,
+        predicts_as_concepts=False,
+    ),
     # Of two methods with one name, the first whose basis is there counts.
     Method(
         "consensus",

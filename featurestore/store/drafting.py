@@ -121,7 +121,8 @@ class Drafter:
         paths = [prefix + id for id in ids] if layout else [one.path for one in entries]
         had = before.columns if before else ()
         folders = Folders.of(paths, has_classes="label" in had and "split" not in had)
-        takes_labels = layout is None and "label" not in columns
+        is_folder = not self.source.table and not any(file.shard for file in self.source.files[:1])
+        takes_labels = layout is None and ("label" not in columns or (is_folder and columns["label"].null_count > 0))
 
         def defaults_of(paths: list[str], fewest: int = 1) -> Columns:
             if layout:

@@ -11,12 +11,13 @@ import numpy as np
 
 from featurestore import limits
 from featurestore.errors import FeaturestoreError
+from featurestore.notices import notice
 from featurestore.plumbing.text import PathLike, existing, files_by_stem, read_text
 from featurestore.tables.table import heading
 from featurestore.tables.two_columns import read_class_names
 from featurestore.vectors import Floats, Indices, Mask
 
-_NOT_YOLO_LABELS = ("classes", "labels", "readme", "readme.dataset", "readme.roboflow")
+_NOT_YOLO_LABELS = ("classes", "labels", "readme", "readme.dataset", "readme.roboflow", "train", "val", "test")
 _SLACK = 0.5
 
 
@@ -49,26 +50,30 @@ class Boxes:
         sizes = self.sizes[self.image]
         if not (known := (sizes > 0).all(axis=1)).all():
             lacking = self.images[self.image[known.argmin()]]
-            raise FeaturestoreError(f"{self.name} gives no width and height for {lacking}. Add them.")
+            raise FeaturestoreError(
+                f"{self.name} gives no width and height for {lacking}. Give both sides in one form."
+            )
         return self.xywh / np.tile(sizes, 2)
 
 
 class _Image(msgspec.Struct):
     id: int | str
-    file_name: str
+    file_name: str = ""
     width: float | None = None
     height: float | None = None
+    coco_url: str = ""
 
 
 class _Category(msgspec.Struct):
     id: int | str
     name: str
+    supercategory: str | None = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int | str
-    bbox: tuple[float, float, float, float]
+    bbox: list[float] = []
     id: int | str | None = None
     iscrowd: int | bool | None = 0
     score: float | None = None
@@ -107,7 +112,23 @@ def _from_coco(path: PathLike) -> Boxes:
     except (msgspec.DecodeError, RecursionError) as error:
         raise FeaturestoreError(f"{path} is not in COCO's form: {error}.") from error
     coco = read if isinstance(read, _Coco) else _Coco(read)
-    boxes = coco.annotations
+    boxes = [box for box in coco.annotations if len(box.bbox) == 4 and min(box.bbox[2:]) >= 0]
+    if len(boxes) < len(coco.annotations):
+        odd = next(box for box in coco.annotations if len(box.bbox) != 4 or min(box.bbox[2:]) < 0)
+        notice(
+            f"{len(coco.annotations) - len(boxes):,} boxes in {path} are left out, such as {odd.bbox} on image "
+            f"{odd.image_id}. A bbox is left, top, width and height."
+        )
+    for one in coco.images:
+        one.file_name = one.file_name or one.coco_url.rpartition("/")[2] or str(one.id)
+    # Roboflow lists the dataset itself as a first category, which would shift YOLO's numbers.
+    above, used = (
+        {one.supercategory for one in coco.categories if one.supercategory != one.name},
+        {str(box.category_id) for box in boxes},
+    )
+    coco.categories = [
+        one for one in coco.categories if str(one.id) in used or one.name not in above or str(one.id) != "0"
+    ]
     images = coco.images or [_Image(id, id) for id in dict.fromkeys(str(box.image_id) for box in boxes)]
     classes = coco.categories or [_Category(id, id) for id in dict.fromkeys(str(box.category_id) for box in boxes)]
     classes.sort(key=lambda one: (len(str(one.id)), str(one.id)))
@@ -122,8 +143,6 @@ def _from_coco(path: PathLike) -> Boxes:
     except KeyError as error:
         raise FeaturestoreError(f"A box in {path} has the image or category {error}, which it doesn't list.") from None
     xywh = np.array([box.bbox for box in boxes], float).reshape(-1, 4)
-    if not (sound := np.isfinite(xywh).all(axis=1) & (xywh[:, 2:] >= 0).all(axis=1)).all():
-        raise FeaturestoreError(f"{path} has the bbox {xywh[sound.argmin()].tolist()}. Write left, top, width, height.")
     return Boxes(
         name=str(path),
         images=[one.file_name for one in images],
@@ -150,6 +169,8 @@ def _yolo_box(line: str, where: str) -> list[float]:
         label, numbers = -1.0, []
     if len(numbers) < 4 or label < 0 or not label.is_integer():
         raise FeaturestoreError(f"{where}: it needs a class number, centre x and y, width, height, and maybe a score.")
+    if len(numbers) % 3 == 1 and len(numbers) > 4 and all(seen in (0, 1, 2) for seen in numbers[6::3]):
+        numbers = numbers[:4]  # Key points follow the box.
     score = numbers.pop() if len(numbers) % 2 else np.nan
     if not all(-_SLACK <= number <= 1 + _SLACK for number in numbers) or min(numbers[2:4]) < 0:
         raise FeaturestoreError(f"{where}: YOLO's numbers are shares of the image, from 0 to 1, and these are not.")

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +16,7 @@ from featurestore import limits
 from featurestore.errors import FeaturestoreError, listing
 from featurestore.keys import Keys
 from featurestore.plumbing import atomic
-from featurestore.plumbing.text import PathLike, clean_text, read_text
+from featurestore.plumbing.text import PathLike, clean_text, read_lines, read_text
 from featurestore.tables.outputs import refuse_to_overwrite, replaced_file
 from featurestore.tables.two_columns import read_pairs
 from featurestore.vectors import Mask
@@ -108,6 +109,8 @@ def _read_lists(source: ListsLike, *, example: str, two_columns: bool = False) -
         if isinstance(source, Mapping)
         else (source, _parse(source, two_columns=two_columns))
     )
+    if not two_columns and type(pairs) is list and all(isinstance(one, str) for one in pairs):
+        pairs = _Pairs((one, None) for one in pairs)
     if not isinstance(pairs, _Pairs):
         raise FeaturestoreError(f"{name} must be a mapping, such as {example}.")
     lists: Lists = {}
@@ -135,6 +138,9 @@ def _read_lists(source: ListsLike, *, example: str, two_columns: bool = False) -
 
 
 def read_concepts(source: ListsLike) -> Lists:
+    """A list of class names, or a text file with one a line, gives classes with no concepts."""
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".txt":
+        source = source if _YAML_START.match(read_text(source)) else {name: [] for name in read_lines(source)}
     name, concepts = _read_lists(source, example='{"cat": ["whiskers", "pointed ears"], "dog": ["a wet nose"]}')
     limits.check(sum(map(len, concepts.values())) + len(concepts), limits.TEXTS, name, "texts")
     if len(concepts) < 2:

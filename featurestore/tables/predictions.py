@@ -107,9 +107,12 @@ def read_predictions(source: TableLike, roles: Roles = NO_ROLES) -> Predictions:
     if isinstance(source, dict) and {"logits", "probabilities"} & set(source):
         return _from_arrays("The predictions", {name: np.asarray(values) for name, values in source.items()})
     table = read_table(source, roles=roles)
-    if "confidence" not in table and "entropy" not in table:
-        if "performance" not in table and (by_class := class_columns(table)):
-            return _from_class_columns(table, by_class)
+    has_confidence = "confidence" in table or "entropy" in table
+    says_enough = "performance" in table or (has_confidence and ("prediction" in table or "correct" in table))
+    by_class = None if says_enough else class_columns(table)
+    if by_class and (not has_confidence or (by_class.values % 1).any()):
+        return _from_class_columns(table, by_class)
+    if not has_confidence:
         table = table.with_role("confidence", _CONFIDENCE_HEADINGS)
     has_performance = _filled(table, "performance")
     confidence = None
@@ -167,6 +170,8 @@ def _from_arrays(name: str, arrays: dict[str, np.ndarray]) -> Predictions:
 def _from_class_columns(table: Table, found: ClassColumns) -> Predictions:
     table = replace(table, data=table.data.drop_columns(found.headings))
     scored = _from_scores(table, pa.array(found.classes), found.values, "probabilities")
+    if "confidence" in table:
+        scored = replace(scored, confidence=table.numbers("confidence"), rank=None)
     if _filled(table, "prediction"):
         scored = replace(scored, prediction=table.texts("prediction", required=True), classes=None)
     return replace(scored, correct=_truths(table, "correct") if _filled(table, "correct") else None)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from featurestore.encoders.backends import NoEncoderError
+from featurestore.errors import FeaturestoreError
 from featurestore.keys import text_keys
 from featurestore.notices import notice
 from featurestore.plumbing.text import PathLike, clean_text, read_lines
@@ -86,6 +87,18 @@ def with_vocabulary(view: View, sentences: list[str], vectors: Vectors, *, given
         np.array([text in broad for text in texts]),
         np.array([text in own and text not in general for text in texts]),
     )
+
+
+def optional_texts(view: View, *, load_model: bool = True) -> Texts:
+    """The dataset's sentences and the vocabulary, or no texts where they can't be had."""
+    texts = dataset_sentences(view)
+    is_cached = not view.store.cache("texts").lacks(text_keys([*texts, *vocabulary()])).any()
+    if load_model or is_cached or view.store.encoder:
+        with suppress(FeaturestoreError):
+            return with_vocabulary(view, texts, vectors_for(view, texts, []), given=False)
+    command = join([view.store.address, view.version.dataset])
+    notice(f"No sentences were tried, since the store lacks them. Add them with `featurestore embed-text {command}`.")
+    return Texts([], np.zeros((0, view.dataset.cache.width), np.float32), 0, np.zeros(0, bool), np.zeros(0, bool))
 
 
 def cache_sentences(view: View, *, load_model: bool = True) -> None:

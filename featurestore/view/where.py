@@ -26,7 +26,7 @@ _CONDITION = re.compile(r"(.+?)(!=|<=|>=|==|=|<|>)(.*)", re.DOTALL)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _TEXT_ORDERS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
 _CLASS_COLUMNS = ("id", "label", "prediction")
-_EXACT_DIGITS = 15
+EXACT_DIGITS = 15
 _DATE = re.compile(r"\d{4}-\d\d")
 
 
@@ -35,6 +35,10 @@ class Condition:
     column: str
     relation: str
     value: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.column}{self.relation}{self.value}"
 
 
 def _parse(where: Where) -> tuple[list[Condition], list[Any]]:
@@ -85,7 +89,7 @@ def _equal(values: pa.Array, condition: Condition) -> Mask:
         return composed
     folded = pc.utf8_lower(pa.array([unicodedata.normalize(form, value) for form in ("NFC", "NFD")]))
     fitting = exact | np.asarray(pc.is_in(pc.utf8_lower(values), folded))
-    return fitting | (as_numbers(values) == number) if len(value) <= _EXACT_DIGITS else fitting
+    return fitting | (as_numbers(values) == number) if len(value) <= EXACT_DIGITS else fitting
 
 
 def _ordered(values: pa.Array, condition: Condition) -> Mask:

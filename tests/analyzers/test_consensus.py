@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from fakes import mixture, random_vectors
-from featurestore.analyzers.consensus import class_evidence, consensus, consensus_for_model
+from featurestore.analyzers.class_model import class_evidence
+from featurestore.analyzers.consensus import consensus, consensus_for_model
 from featurestore.analyzers.metrics import metrics
 from featurestore.analyzers.orca import orca
 from featurestore.vectors import unit

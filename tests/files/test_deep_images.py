@@ -69,6 +69,11 @@ TWINS = {
     "nan": (tiff(with_corner(deep(GREY, 30, np.float32) + 200.5, np.nan), **nodata("nan")), GREY),
     "declared": (tiff(deep(GREY // 8, 4095), extratags=[(281, "H", 1, 4095)]), GREY // 8),
     "turned": (tiff(deep(np.rot90(GREY), 4095), extratags=[(274, "H", 1, 6)]), GREY),
+    "undeclared nodata": (tiff(with_corner(deep(GREY, 1, np.float32), -9999)), GREY),
+    **{
+        f"alpha {level}": (tiff(np.dstack([deep(COLOUR, 4095), np.full((24, 32), level, np.uint16)])), COLOUR)
+        for level in (0, 255, 4095)
+    },
     "opaque alpha": (tiff(np.dstack([deep(COLOUR, 4095), np.full((24, 32), 65535, np.uint16)])), COLOUR),
 }
 
@@ -91,6 +96,7 @@ def test_the_shared_samples_look_like_their_twins(data):
     [
         (bands(13), {"photometric": "minisblack", "planarconfig": "contig"}),
         (bands(13).transpose(2, 0, 1), {"photometric": "minisblack", "planarconfig": "separate"}),
+        (bands(13), {}),
         (bands(4), {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
     ],
 )

@@ -12,6 +12,7 @@ import pytest
 
 import featurestore as fs
 from fakes import picture, write
+from featurestore.tables.two_columns import read_class_names
 
 TRUTH = ["cat", "cat", "dog", "dog"]
 
@@ -34,6 +35,8 @@ def embedded(store, paths, **options):
         (["00000/000000001.png", "00001/000010001.png"], None, None),
         (["00000/00000_00001.png", "00001/00000_00001.png"], ["00000", "00001"], None),
         (["bus/1.png", "test_tube/1.png", "train/1.png"], ["bus", "test_tube", "train"], None),
+        (["test/test/1.png", "train/train/1.png"], None, ["test", "train"]),
+        (["eval/1.png", "trainA/1.png"], None, ["eval", "trainA"]),
         (["drawings/1.png", "photos/1.png"], ["drawings", "photos"], None),
     ],
 )
@@ -166,6 +169,7 @@ def test_other_tools_predictions(four):
         ("map.txt", "n01 cat, Felis catus\nn02 dog, hound\n"),
         ("map.txt", "n01\tcat, Felis catus\r\nn02\thound, dog\r\n"),
         ("map.csv", 'wnid,name\nn01,"cat, Felis catus"\nn02,dog\n'),
+        ("map.csv", "n01,,cat,checked\nn02,,dog,new\n"),
         ("map.csv", "n01;cat\nn02;dog\n"),
         ("map.txt", "n01: cat\nn02: [dog]\n"),
     ],
@@ -192,3 +196,42 @@ def test_which_spellings_are_one_class(four, labels, predicted, expected):
 def test_concepts_may_have_classes_that_differ_in_case(four):
     scored = fs.score(four, "set", concepts={"Cardigan": ["red"], "cardigan": ["blue"]})
     assert set(scored.table["prediction"].to_pylist()) == {"Cardigan"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sky\nroad\n",
+        "name\nsky\nroad",
+        "__ignore__\nsky\nroad",
+        "128 128 128\tsky\n128 64 128\troad",
+        "name,r,g,b\nsky,1,2,3\nroad,4,5,6",
+        "# label:color_rgb:parts:actions\nsky:1,2,3::\nroad:4,5,6::",
+        "id,name\n1,road\n0,sky",
+        "road 1\nsky 0",
+    ],
+)
+def test_lists_of_classes(text):
+    assert read_class_names(write("classes.txt", text)) == {0: "sky", 1: "road"}
+
+
+def test_names_that_begin_with_numbers_stay_whole():
+    assert read_class_names(write("classes.txt", "10 kmh\n20 kmh")) == {0: "10 kmh", 1: "20 kmh"}
+
+
+def test_one_record_with_a_label_leaves_the_others_their_folders(empty):
+    write("in/cat/1.json", '{"label": "lynx"}')
+    assert embedded(empty, ["cat/1.png", "dog/1.png"])["label"] == ["lynx", "dog"]
+
+
+def test_dots_in_a_plain_archives_names_lose_no_image(empty):
+    names = ["flower.sunflower.jpg", "flower.rose.jpg", "x.normal.1.jpg", "x.tumor.1.jpg"]
+    write_tar("in/a.tar", {name: picture("red", at) for at, name in enumerate(names)})
+    assert fs.embed(empty, "in", name="set").rows == 4
+
+
+def test_class_columns_beside_other_numbers(four):
+    fs.annotate(four, "set", write("labels.csv", "filename,cat,dog\n1,1,\n2,1,0\n3,,1\n4,0,1"))
+    rows = "\n1,0.9,0.1,0,0.9\n2,0.4,0.6,1,0.6\n3,0.2,0.8,0,0.8\n4,0.3,0.7,1,0.7"
+    for header in ("id,cat,dog,fold,score", "id,cat_prob,dog_prob,fold,confidence"):
+        assert accuracy(four, header + rows) == 0.75

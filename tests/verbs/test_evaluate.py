@@ -184,3 +184,34 @@ def test_any_number_can_be_the_outcome(empty):
     change = fs.compare(empty, "set", before, {"id": ids, "performance": dice}).performance
     assert change.low < 0.1 * dice[1:].mean() == pytest.approx(change.change)
     assert fs.explain(empty, "set", predictions=before).performance == pytest.approx(0.9 * dice[1:].mean())
+
+
+@pytest.mark.parametrize(
+    ("truth", "predicted", "expected"),
+    [
+        ([0, 0, 255, 255], [0, 3, 250, 255], 1),
+        ([0, 128, 255, 255], [0, 0, 0, 0], 0),
+        ([0, 1, 1, 255], [0, 255, 255, 0], 1),
+    ],
+)
+def test_nearly_black_and_white_masks(truth, predicted, expected):
+    save("truth/a.png", [truth])
+    save("model/a.png", [predicted])
+    np.save(write("logits/a.npy", b""), np.zeros((1, 1, 4)))
+    result = fs.evaluate_masks("truth", "model", logits="logits")
+    assert (result.classes["1"], result.table["entropy"][0].as_py()) == (expected, pytest.approx(np.log(2)))
+
+
+def test_other_tools_number_images_and_classes_their_own_way(coco):
+    found = [box | {"score": 0.9} for box in coco["annotations"][:4]]
+    yolo = as_yolo(coco, found, "found")
+    coco["categories"] = [{"id": 0, "name": "all"}] + [one | {"supercategory": "all"} for one in coco["categories"]]
+    coco["annotations"].append({"id": 77, "image_id": 0, "category_id": 1, "bbox": []})
+    assert fs.evaluate_boxes(write("truth.json", json.dumps(coco)), yolo).recall == 1
+    for image in coco["images"]:
+        image["file_name"] = f"00{image['id'] + 1}.jpg"
+    files = write("truth.json", json.dumps(coco)), "found.json"
+    write(files[1], json.dumps([box | {"image_id": box["image_id"] + 1} for box in found]))
+    assert fs.evaluate_boxes(*files).recall == 1
+    write(files[1], json.dumps([box | {"bbox": [0.1, 0.2, 0.3, 0.3]} for box in found]))
+    assert "Hardly any" in fs.evaluate_boxes(*files).notices[-1]

@@ -139,3 +139,11 @@ def test_a_name_must_fit_against_the_whole_vocabulary(rng):
     assert fitting(np.r_[[near], centres, vocabulary], 1, group == 0) == [1]
     assert fitting(np.r_[centres[1:], vocabulary], 5, group == 0) == []
     assert fitting(np.r_[centres, vocabulary], 6, np.r_[0:60, 200:230, 400:430, 600:630, 800:830]) == []
+
+
+def test_odd_values_and_blanks(explain, rng):
+    bad = np.arange(ROWS) % 10 == 0
+    correct = rng.random(ROWS) < np.where(bad, 0.2, 0.9)
+    assert explain(correct=correct, unit=np.where(bad, "007", "7"), site=np.where(bad, np.inf, 1)).findings == []
+    assert [one.where for one in explain(correct=correct, gps=np.where(bad, "", "here")).findings] == [["gps="]]
+    assert explain(correct=correct, status=np.where(correct, "ok", rng.choice(["miss", "swap"], ROWS))).findings == []

@@ -1,0 +1,96 @@
+"""Copies and near-copies: images that are far nearer than their next neighbours, once all directions count alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from featurestore.analyzers.neighbours import exact_neighbours
+from featurestore.analyzers.prototypes import lloyd, sample
+from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, blocks, unit, widen
+
+IS_COPY = 0.5
+NEIGHBOURS = 32
+_BACKGROUND = slice(10, NEIGHBOURS)
+_WHITENED_FROM = 20_000
+_RIDGE = 0.02
+_EXACT_PAIRS = 10**8
+_LIST_ROWS, _PROBES = 1000, 3
+_QUERIES_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Each query's nearest rows, or -1. A score is 1 for the same picture, and about 0 for a mere neighbour."""
+
+    rows: Indices
+    scores: Floats
+
+
+@dataclass(frozen=True)
+class _Whitened:
+    vectors: Vectors
+    lists: Indices
+
+
+def _whitening(points: Vectors) -> tuple[Vectors, Vectors]:
+    """With few images, the directions are little known, and are evened out less."""
+    centre, width = points.mean(axis=0), points.shape[1]
+    variances, axes = np.linalg.eigh((points - centre).T @ (points - centre) / len(points))
+    ridge = (_RIDGE + width / len(points)) * variances.mean() + 1e-12
+    return centre, (axes / np.sqrt(np.maximum(variances, 0) + ridge)).astype(np.float32)
+
+
+def _whitened(images: VectorsLike, centre: Vectors, matrix: Vectors, centres: Vectors | None) -> _Whitened:
+    vectors, lists = np.empty(images.shape, np.float16), np.zeros((len(images), _PROBES), np.int32)
+    for rows, block in blocks(images, width=0 if centres is None else len(centres)):
+        vectors[rows] = unit((block - centre) @ matrix)
+        if centres is not None:
+            lists[rows] = exact_neighbours(block, centres, _PROBES)[1]
+    return _Whitened(vectors, lists)
+
+
+def _by_list(lists: Indices, count: int) -> list[Indices]:
+    order = np.argsort(lists.ravel(), kind="stable") // lists.shape[1]
+    return np.split(order, np.cumsum(np.bincount(lists.ravel(), minlength=count))[:-1])
+
+
+def _nearest(queries: _Whitened, base: _Whitened, count: int) -> tuple[Floats, Indices]:
+    """Each query meets the rows of its nearest lists, a list at a time, so that the work is in matrix products."""
+    cosines = np.full((len(queries.vectors), NEIGHBOURS), -1, np.float32)
+    nearest = np.full(cosines.shape, -1, np.int32)
+    asking = _by_list(queries.lists[:, : min(count, _PROBES)], count)
+    for members, askers in zip(_by_list(base.lists[:, :1], count), asking, strict=True):
+        held = widen(base.vectors[members])
+        for start in range(0, len(askers) if len(members) else 0, _QUERIES_AT_ONCE):
+            rows = askers[start : start + _QUERIES_AT_ONCE]
+            found, places = exact_neighbours(queries.vectors[rows], held, NEIGHBOURS)
+            found, places = np.c_[cosines[rows], found], np.c_[nearest[rows], members[places]]
+            best = np.argsort(-found, axis=1, kind="stable")[:, :NEIGHBOURS]
+            cosines[rows], nearest[rows] = np.take_along_axis(found, best, 1), np.take_along_axis(places, best, 1)
+    return cosines, nearest
+
+
+def _background(cosines: Floats, nearest: Indices) -> Floats:
+    """How near a query's mere neighbours are. The first few may be further copies."""
+    present = nearest[:, _BACKGROUND] >= 0
+    return np.maximum(0, (cosines[:, _BACKGROUND] * present).sum(axis=1) / np.maximum(1, present.sum(axis=1)))
+
+
+def find_matches(images: VectorsLike, others: VectorsLike | None = None) -> Matches:
+    """Each image's matches among the `others`, or else among the other images."""
+    rng, sides = np.random.default_rng(0), [images] if others is None else [images, others]
+    points = np.concatenate([sample(side, _WHITENED_FROM, rng) for side in sides])
+    count = 1 if len(images) * len(sides[-1]) <= _EXACT_PAIRS else max(_PROBES, len(sides[-1]) // _LIST_ROWS)
+    centres = None
+    if count > 1:
+        learners = sample(sides[-1], 40 * count, rng)
+        centres = unit(lloyd(learners, sample(learners, count, rng), rounds=5)[0])
+    centre, matrix = _whitening(points)
+    whitened = [_whitened(side, centre, matrix, centres) for side in sides]
+    cosines, nearest = _nearest(whitened[0], whitened[-1], count)
+    background = _background(cosines, nearest)[:, None]
+    scores = np.minimum(1, (cosines - background) / np.maximum(1 - background, 1e-3))
+    if others is None:
+        nearest[nearest == np.arange(len(nearest))[:, None]] = -1
+    scores[nearest < 0] = -np.inf
+    return Matches(nearest, scores)

@@ -1,0 +1,92 @@
+"""The chance that each label is wrong, from what the other images, the classes' texts and a model say."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from featurestore.analyzers.class_model import class_evidence, nearest, principal, random_parts, softmax
+from featurestore.vectors import Floats, Indices, Vectors, VectorsLike
+
+_SHARPENING = 2
+_NOISE_ROUNDS = 20
+_FEWEST_OF_A_CLASS = 5
+_MOST_NOISE = 0.45
+_STRONGEST = 3.0
+_FITTED_CELLS = 300_000
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """`suggested` is the likeliest class other than the label. The doubt is NaN where the label can't be judged."""
+
+    doubt: Floats
+    suggested: Indices
+
+
+def _fitted(witnesses: Floats, labels: Indices, prior: Floats) -> Floats:
+    """The witnesses' weights that best explain the labels, if some share of those is drawn at random."""
+    from scipy.optimize import minimize  # SciPy takes long to import.
+
+    step = 1 + witnesses[0].size // _FITTED_CELLS
+    witnesses, labels = witnesses[:, ::step].astype(float), labels[::step]
+    rows = np.arange(len(labels))
+
+    def cost(guess: Floats) -> tuple[float, Floats]:
+        weights, noise = guess[:-1], guess[-1]
+        chances = softmax(np.tensordot(weights, witnesses, 1) + np.log(prior))
+        own = chances[rows, labels]
+        seen = (1 - noise) * own + noise * prior[labels]
+        pulls = witnesses[:, rows, labels] - np.einsum("wnc,nc->wn", witnesses, chances)
+        slopes = np.r_[pulls @ ((1 - noise) * own / seen), ((prior[labels] - own) / seen).sum()]
+        return float(-np.log(seen).mean()), -slopes / len(rows)
+
+    bounds = [(0, _STRONGEST)] * len(witnesses) + [(1e-4, _MOST_NOISE)]
+    best = minimize(cost, [0.3] * len(witnesses) + [0.1], jac=True, bounds=bounds, options={"maxiter": 25}).x
+    return best[:-1].astype(np.float32)
+
+
+def _true_classes(images: Vectors, labels: Indices, classes: int, outside: list[Floats]) -> Floats:
+    """Each image's chances of each class, given its label too. No image is a witness for itself."""
+    points, rows = principal(images), np.arange(len(labels))
+    neighbours, given = nearest(points), np.eye(classes, dtype=np.float32)[labels]
+    prior = (given.sum(axis=0) + 1) / (len(labels) + classes)
+    votes = sum(given[column] for column in neighbours.T)
+    witnesses = np.stack([class_evidence(points, given), np.log((votes + prior) / prior), *outside])
+    # People err most on doubtful images, which makes the fit too timid.
+    chances = softmax(np.tensordot(_SHARPENING * _fitted(witnesses, labels, prior), witnesses, 1) + np.log(prior))
+    own, noise = chances[rows, labels], _MOST_NOISE / 2
+    for _ in range(_NOISE_ROUNDS):
+        drawn = noise * prior[labels] / (noise * prior[labels] + (1 - noise) * own)
+        noise = min(_MOST_NOISE, float(drawn.mean()))
+    shares = chances * drawn[:, None]
+    shares[rows, labels] += 1 - drawn
+    return shares
+
+
+def doubtful_labels(
+    images: VectorsLike,
+    labels: Indices,
+    *,
+    texts: Vectors | None = None,
+    prediction: Indices | None = None,
+    sureness: Floats | None = None,
+) -> Doubts:
+    """`texts` has a vector for each class. `prediction` is a model's class or -1, and `sureness` runs from 0 to 1.
+
+    Each witness counts only as far as it explains the labels, so one that knows nothing of them does no harm.
+    """
+    classes = int(labels.max()) + 1
+    doubt, suggested = np.full(len(labels), np.nan), np.full(len(labels), -1, np.int32)
+    for rows, part in random_parts(images, classes):
+        own, outside = labels[rows], []
+        if texts is not None:
+            logits = 100 * part @ texts[:classes].T
+            outside.append(logits - logits.mean(axis=0))
+        if prediction is not None and sureness is not None:
+            said = (prediction[rows, None] == np.arange(classes)).astype(np.float32)
+            outside += [said, said * sureness[rows, None].astype(np.float32)]
+        shares = _true_classes(part, own, classes, outside)
+        shares[np.arange(len(own)), own] = 0
+        judged = np.bincount(own)[own] >= _FEWEST_OF_A_CLASS
+        doubt[rows[judged]], suggested[rows[judged]] = shares.sum(axis=1)[judged], shares.argmax(axis=1)[judged]
+    return Doubts(doubt, suggested)

@@ -1,0 +1,69 @@
+"""`audit`: copies, leaks and doubtful labels."""
+
+from functools import partial
+from pathlib import Path
+
+from featurestore.analyses import audit as analysis
+from featurestore.errors import FeaturestoreError, UsageError
+from featurestore.notices import with_notices
+from featurestore.plumbing.text import PathLike
+from featurestore.reports.delivery import Delivery
+from featurestore.reports.pages import audit_page
+from featurestore.scoring.labels import without_placeholders
+from featurestore.scoring.options import ScoringOptions
+from featurestore.scoring.subject import make_subject
+from featurestore.store.store import StoreLike, as_store
+from featurestore.tables.concepts import ListsLike, read_label_map
+from featurestore.tables.outputs import refuse_to_overwrite
+from featurestore.tables.reader import TableLike, read_table
+from featurestore.tables.roles import ColumnsLike, Roles
+from featurestore.view.view import View, open_view
+from featurestore.view.where import Where, narrow
+
+
+def _check_unedited(out: PathLike | None, view: View) -> None:
+    """An earlier table may hold someone's corrections."""
+    if out is None or not Path(out).expanduser().is_file() or not view.labels.names:
+        return
+    try:
+        table = read_table(out)
+        places = view.locate(table)
+    except FeaturestoreError:
+        return
+    if "label" in table:
+        written, stored = table.texts("label").filter(places >= 0), view.whole.labels.cells().take(places[places >= 0])
+        if not written.equals(stored):
+            refuse_to_overwrite(out, "has labels that the dataset lacks, which `annotate` would take")
+
+
+@with_notices
+def audit(
+    store: StoreLike,
+    name: str,
+    *,
+    against: str | None = None,
+    predictions: TableLike | None = None,
+    label_map: ListsLike | None = None,
+    where: Where = None,
+    column: ColumnsLike = None,
+    out: PathLike | None = None,
+    report: PathLike | None = None,
+    images: PathLike | None = None,
+) -> analysis.Audit:
+    """`predictions` help to judge the labels, best if the model wasn't trained on them."""
+    store, delivery = as_store(store), Delivery(out=out, report=report, images=images)
+    options = ScoringOptions(predictions=predictions, label_map=label_map, where=where, column=column)
+    delivery.check(options.inputs, analysis.AUDIT_COLUMNS, sometimes=["label"])
+    view, other = open_view(store, name), open_view(store, against) if against else None
+    if other is not None and other.version.reference == view.version.reference:
+        raise UsageError("--against needs another dataset. Copies within this one are found anyway.")
+    mapping, model = {} if label_map is None else read_label_map(label_map), None
+    if predictions is None:
+        view = narrow(view, where, Roles.of(column))
+    else:
+        subject = make_subject(view, options)
+        view, model = subject.view, subject.model.verdict if subject.model else None
+    _check_unedited(out, view)
+    labels = without_placeholders(view.labels, mapping)
+    result = analysis.audit(view, labels, against=other, model=model, label_map=mapping)
+    return delivery.deliver(result, view, partial(audit_page, None if other is None else View(other.dataset)))
