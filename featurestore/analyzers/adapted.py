@@ -17,12 +17,12 @@ from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, widen
 
 _TEXT_WEIGHT, _PRIOR_WEIGHT = 2, 0.5
 _NEIGHBOURS = 10
-_FREE_ROUNDS, _EVEN_ROUNDS = 5, 12
+_FREE_ROUNDS, _EVEN_ROUNDS = 5, 14
 # By the share of the classes that seem to be there: from where to where each further model takes over.
 _EVEN, _SPARSE = (0.72, 0.82), (0.4, 0.6)
 
 
-def _smoothed(values: Floats, neighbours: Indices, weight: float = 1) -> Floats:
+def smoothed(values: Floats, neighbours: Indices, weight: float = 1) -> Floats:
     return (values + weight * sum(values[column] for column in neighbours.T) / neighbours.shape[1]) / (1 + weight)
 
 
@@ -40,7 +40,7 @@ def _evened(logits: Floats) -> Floats:
 def _free_model(points: Vectors, neighbours: Indices, logits: Floats) -> Floats:
     joined = logits
     for _ in range(_FREE_ROUNDS):
-        shares = _smoothed(softmax(joined), neighbours)
+        shares = smoothed(softmax(joined), neighbours)
         joined = _TEXT_WEIGHT * logits + TEMPER * class_evidence(points, shares) + _PRIOR_WEIGHT * _log_sizes(shares)
     return joined
 
@@ -49,12 +49,12 @@ def _even_model(points: Vectors, neighbours: Indices, logits: Floats) -> Floats:
     """A text that suits all images alike says nothing, so each class's mean logit is taken off."""
     joined = logits = logits - logits.mean(axis=0)
     for _ in range(_EVEN_ROUNDS):
-        shares = _smoothed(softmax(_evened(joined)), neighbours)
+        shares = smoothed(softmax(_evened(joined)), neighbours)
         joined = _TEXT_WEIGHT * logits + TEMPER * class_evidence(points, shares)
     return _evened(joined)
 
 
-def _present_share(logits: Floats) -> float:
+def present_share(logits: Floats) -> float:
     """The effective number of classes over their count, with Miller's correction for few images."""
     rows, classes = logits.shape
     sizes = softmax(logits).mean(axis=0)
@@ -69,10 +69,11 @@ def adapted_logits(points: Vectors, neighbours: Indices, logits: Floats) -> Floa
     """
     neighbours = neighbours[:, :_NEIGHBOURS]
     joined = _free_model(points, neighbours, logits)
-    present = _present_share(joined)
-    if even := float(np.interp(present, _EVEN, (0, 1))):
+    present = present_share(joined)
+    even = float(np.interp(present, _EVEN, (0, 1)))
+    if even:
         return (1 - even) * joined + even * _even_model(points, neighbours, logits)
-    plain = _smoothed(logits, neighbours, support(logits.argmax(axis=1)))
+    plain = smoothed(logits, neighbours, support(logits.argmax(axis=1)))
     plain = 2 * _TEXT_WEIGHT * (plain + _PRIOR_WEIGHT * _log_sizes(softmax(plain)))
     sparse = float(np.interp(present, _SPARSE, (0.5, 0)))
     return (1 - sparse) * joined + sparse * plain

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from featurestore.analyzers.adapted import adapted_logits
+from featurestore.analyzers.adapted import adapted_logits, present_share, smoothed
 from featurestore.analyzers.baselines import Classified, from_log_odds
 from featurestore.analyzers.class_model import (
     FEWEST_IMAGES,
@@ -12,11 +12,13 @@ from featurestore.analyzers.class_model import (
     nearest,
     principal,
     random_parts,
+    softmax,
     support,
 )
 from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, widen
 
 _TEXT_WEIGHT, _TEXT_TRUST = 6, 16
+_COHERENCE_WEIGHT = ((0.8, 1), (1.75, 0.1))  # By the share of the classes that seem to be there.
 
 
 def _agreement(prediction: Indices, neighbours: Indices) -> tuple[Floats, Floats]:
@@ -33,7 +35,7 @@ def consensus(images: VectorsLike, concepts: Vectors, scored: Classified, *, sca
     """ORCA-R's predictions (`scored`) with a better confidence. Concepts have shape (classes, K, width)."""
     if len(images) < FEWEST_IMAGES:
         return scored
-    texts, evidence = scale * widen(concepts).mean(axis=1), 2 + 1.5 * np.log(scored.confidence)
+    texts, evidence = scale * widen(concepts).mean(axis=1), 2 + np.log(scored.confidence)
     for rows, part in random_parts(images, len(texts)):
         prediction, points = scored.prediction[rows], principal(part)
         neighbours = nearest(points)
@@ -42,9 +44,11 @@ def consensus(images: VectorsLike, concepts: Vectors, scored: Classified, *, sca
         # Where the dataset hardly ever overrules the texts, they are the better witness. Near-copies only echo.
         trust = _TEXT_WEIGHT * np.mean(joined.argmax(axis=1) == logits.argmax(axis=1)) ** _TEXT_TRUST
         own = backing(logits, prediction) + np.log(scored.confidence[rows])
-        model = backing(joined, prediction) + trust * own
+        refitted = logits + TEMPER * class_evidence(points, smoothed(softmax(joined), neighbours))
+        model = (backing(joined, prediction) + backing(refitted, prediction)) / 2 + trust * own
         agreement, coherence = _agreement(prediction, neighbours)
-        evidence[rows] += model + support(prediction) * (0.5 * agreement + 1.25 * coherence)
+        coherence *= np.interp(present_share(joined), *_COHERENCE_WEIGHT)
+        evidence[rows] += model + support(prediction) * (0.5 * agreement + coherence)
     return from_log_odds(scored.prediction, evidence)
 
 
