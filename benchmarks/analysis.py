@@ -53,7 +53,7 @@ def eurosat(space):
     print(f"\nThe report has {report.stat().st_size / 1e6:.2f} MB.")
 
 
-def _like_real(real, count, seed):
+def like_real(real, count, seed):
     """Mixtures of real vectors, with noise that has their covariance. Also gives each one's main parent."""
     rng, centred = np.random.default_rng(seed), real - real.mean(axis=0)
     parents, vectors = rng.integers(len(real), size=count), np.empty((count, real.shape[1]), np.float16)
@@ -77,12 +77,12 @@ def _with_texts(space, name):
 def imagenet(space):
     """The vectors only have the right sizes and structure, so they are put straight into the cache."""
     store = _with_texts(space, "imagenet.zarr")
-    images = _like_real(fs.read(store, "cifar").vectors, 50_000, 0)[0]
+    images = like_real(fs.read(store, "cifar").vectors, 50_000, 0)[0]
     np.save(file := space.work / "imagenet.npy", images)
     fs.import_vectors(store, file, name="set")
     concepts = {f"class {c}": [f"concept {k}" for k in range(25)] for c in range(1000)}
     texts = [f"a photo of a {name}, {concept}" for name, own in concepts.items() for concept in own]
-    vectors = widen(_like_real(text_vectors(store, built_in_sentences()).vectors, len(texts), 1)[0])
+    vectors = widen(like_real(text_vectors(store, built_in_sentences()).vectors, len(texts), 1)[0])
     store.cache("texts").add(text_keys(texts), vectors)
     (file := space.work / "imagenet.json").write_text(json.dumps(concepts))
     images, product = widen(images), np.empty((2000, len(texts)), np.float32)
@@ -95,7 +95,7 @@ def imagenet(space):
 def _commands(space, count):
     store, rng = _with_texts(space, "large.zarr"), np.random.default_rng(0)
     real = fs.read(store, "cifar")
-    vectors, parents = _like_real(real.vectors, count + 1000, 0)
+    vectors, parents = like_real(real.vectors, count + 1000, 0)
     ids, labels = (np.char.add(np.arange(count + 1000).astype(str), ".jpg"), np.array(real.table["label"].to_pylist()))
     for name, rows in (("large", slice(count)), ("more", slice(count, None))):
         np.savez(space.work / f"{name}.npz", ids=ids[rows], vectors=vectors[rows], label=labels[parents[rows]])
@@ -119,13 +119,13 @@ def _commands(space, count):
     }
 
 
-def _many_rows(space, count):
+def many_rows(space, count):
     """A store of imported rows and a predictions table, made a million at a time."""
     store, rng = _with_texts(space, "large.zarr"), np.random.default_rng(0)
     real, tables = fs.read(store, "cifar"), []
     labels = real.table["label"].combine_chunks()
     for start in range(0, count, 10**6):
-        vectors, parents = _like_real(real.vectors, 10**6, start)
+        vectors, parents = like_real(real.vectors, 10**6, start)
         ids = np.char.add(np.arange(start, start + 10**6).astype(str), ".jpg")
         given = {"id": ids, "label": labels.take(parents)}
         fs.import_vectors(store, vectors, name="set", ids=ids, labels=given, append=True)
@@ -139,7 +139,7 @@ def ten_million(space):
     """The predictions are in another order than the dataset."""
     runs = {}
     for count in (10**6, 10**7):
-        rows, given = [_many_rows(space, count), "set"], ["--predictions", space.work / "large.parquet"]
+        rows, given = [many_rows(space, count), "set"], ["--predictions", space.work / "large.parquet"]
         for name, command in {
             "score, 11 methods, 2,000 concepts": ["score", *rows, *_flags(space.cifar_options), "--method", PAPER],
             "score --predictions": ["score", *rows, *given],
@@ -183,7 +183,7 @@ def million(space):
     concepts = json.loads((space.data / "cifar100/concepts.json").read_text())
     texts = text_vectors(store, [f"a photo of a {name}" for name in concepts]).vectors
     header("A warm search", "Milliseconds", "Flat index ÷ ours", "Recall@10")
-    for kind, queries in (("image", widen(_like_real(fs.read(store, "cifar").vectors, 100, 5)[0])), ("text", texts)):
+    for kind, queries in (("image", widen(like_real(fs.read(store, "cifar").vectors, 100, 5)[0])), ("text", texts)):
 
         def search(queries=queries, kind=kind):
             return [index.nearest(query[None], 10, is_text=kind == "text").rows for query in queries]

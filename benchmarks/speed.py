@@ -2,6 +2,7 @@
 
 from abuse import abuse
 from analysis import eurosat, imagenet, million, startup, ten_million
+from evaluation import evaluate, large_audit, measures
 from extraction import decoding_rate, gpu, large_photos, photos, texts
 from service import service
 from upkeep import appends, exports, sync
@@ -9,6 +10,5 @@ from workspace import run_parts
 
 if __name__ == "__main__":
     encoding = (photos, large_photos, texts, decoding_rate, gpu)
-    run_parts(
-        __doc__, *encoding, startup, eurosat, imagenet, million, ten_million, sync, appends, exports, service, abuse
-    )
+    analysing = (startup, eurosat, imagenet, million, ten_million, evaluate, large_audit)
+    run_parts(__doc__, *encoding, measures, *analysing, sync, appends, exports, service, abuse)

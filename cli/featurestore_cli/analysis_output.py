@@ -129,6 +129,8 @@ def findings(result: Explanations) -> None:
     known = result.basis == "performance"
     overall = f", {result.outcome} {result.performance:.3g}" if known else ", with no known outcome"
     say(f"{result.model} on {result.name}: {result.rows:,} images{overall}.")
+    if means := [f"{value} {mean:.3g}" for value, mean in result.means.items() if mean is not None]:
+        say(f"Each value is explained on its own. Their means: {', '.join(means[:_FINDINGS])}.")
     if not result.findings:
         worse = "do significantly worse" if known else "get significantly lower confidence"
         too_few = f"Too few units to tell: the images come from only {result.units:,} that are independent."

@@ -93,7 +93,7 @@ def optional_texts(view: View, *, load_model: bool = True) -> Texts:
     """The dataset's sentences and the vocabulary, or no texts where they can't be had."""
     texts = dataset_sentences(view)
     is_cached = not view.store.cache("texts").lacks(text_keys([*texts, *vocabulary()])).any()
-    if load_model or is_cached or view.store.encoder:
+    if load_model or is_cached:
         with suppress(FeaturestoreError):
             return with_vocabulary(view, texts, vectors_for(view, texts, []), given=False)
     command = join([view.store.address, view.version.dataset])

@@ -130,7 +130,9 @@ class _Sink:
     def _flush(self) -> None:
         if self._writing:
             self._writing.result()
-        self._writing = self._writers.submit(self._write, self._done, self.thumbnails, self.measures)
+        self._writing = self._writers.submit(
+            copy_context().run, self._write, self._done, self.thumbnails, self.measures
+        )
         self._done, self.thumbnails, self.measures, self._flushed = [], {}, {}, time.monotonic()
 
     def _write(

@@ -17,8 +17,8 @@ import featurestore as fs
 from fakes import write
 from featurestore.encoders.identity import Preprocessing
 from featurestore.errors import FeaturestoreError
-from featurestore.images import decoding, samples
-from featurestore.images.preparing import prepare
+from featurestore.images import samples
+from featurestore.images.preparing import fit, prepare
 from featurestore_jobs import checkpoints, towers
 from featurestore_jobs.clip_encoder import ClipEncoder
 
@@ -42,7 +42,7 @@ def pictures(tmp_path_factory):
 
 
 def encode(encoder, pictures):
-    return encoder.encode_images(np.stack([decoding.fit(one, encoder.identity.preprocessing) for one in pictures]))
+    return encoder.encode_images(np.stack([fit(one, encoder.identity.preprocessing) for one in pictures]))
 
 
 def cosines(ours, theirs):
@@ -79,7 +79,12 @@ def test_one_image_alone_and_among_others(pictures):
 def test_images_are_encoded_as_a_viewer_shows_them(data):
     store = fs.Store("store", encoder=load())
     result = fs.embed(store, data.parent / "inputs", name="set")
-    assert [failure.id for failure in result.failed] == ["empty.jpg", "error-page.jpg", "truncated.jpg"]
+    assert [failure.id for failure in result.failed] == [
+        "deep/colour-bands-4-3-2-of-13.tif",
+        "empty.jpg",
+        "error-page.jpg",
+        "truncated.jpg",
+    ]
     rows = fs.read(store, "set")
     vectors = dict(zip(rows.table["id"].to_pylist(), rows.vectors, strict=True))
     for plain, others in SAME_AS.items():
@@ -124,7 +129,7 @@ def test_resizing_equals_open_clips(resize, mode, size):
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
     stock = open_clip.image_transform(224, is_train=False, resize_mode=mode, mean=(0, 0, 0), std=(1, 1, 1))
     expected = (255 * stock(picture)).round().permute(1, 2, 0).numpy()
-    np.testing.assert_array_equal(decoding.fit(picture, Preprocessing((224, 224), resize, "bicubic", (), ())), expected)
+    np.testing.assert_array_equal(fit(picture, Preprocessing((224, 224), resize, "bicubic", (), ())), expected)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")

@@ -14,7 +14,8 @@ from PIL import Image
 import featurestore as fs
 from fakes import write
 from featurestore.errors import FeaturestoreError
-from featurestore.images import decoding, samples
+from featurestore.images import samples
+from featurestore.images.preparing import fit
 from featurestore_jobs import checkpoints
 from featurestore_jobs.clip_encoder import ClipEncoder
 
@@ -33,7 +34,7 @@ def test_a_model_that_does_not_bear_16_bits_keeps_the_tolerance(tmp_path):
     samples.write_samples(tmp_path)
     encoder = ClipEncoder("RN50/openai", dtype=torch.bfloat16, device="cpu")
     files = sorted(tmp_path.rglob("*.jpg"))[::7]
-    pixels = np.stack([decoding.fit(Image.open(file).convert("RGB"), encoder.identity.preprocessing) for file in files])
+    pixels = np.stack([fit(Image.open(file).convert("RGB"), encoder.identity.preprocessing) for file in files])
     fast = np.concatenate([encoder.encode_images(part) for part in np.split(pixels, [1, 3, 24])])
     exact = ClipEncoder("RN50/openai", precision="exact", device="cpu").encode_images(pixels)
     assert (fast * exact).sum(axis=1).mean() >= 0.9995

@@ -28,7 +28,7 @@ def messages():
 
 def test_every_command_and_option_in_a_message_exists():
     commands = get_command(app).commands
-    commands = commands | commands["concepts"].commands
+    commands = commands | commands["concepts"].commands | commands["evaluate"].commands
     options = {name: {option for one in own.params for option in one.opts} for name, own in commands.items()}
     texts = list(messages())
     advised = [words for text in texts for words in map(str.split, ADVICE.findall(text))]

@@ -36,5 +36,5 @@ def test_a_result_is_short_and_has_a_page_and_a_table(store, verb):
     assert (len(repr(result)) < 800, repr(result).startswith(type(result).__name__)) == (True, True)
     assert ("data:image/jpeg" in page, "<td>" in page) == (verb in PICTURED, verb in PLAIN)
     assert "<script>" not in (html.unescape(page) if verb in PICTURED else page)
-    assert len(result.table) > 0
+    assert len(result.table) > 0 or (verb == "explain" and result.table.column_names == ["id", "finding"])
     assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()

@@ -55,7 +55,7 @@ def test_pages_work_offline_and_markup_stays_text(store, photos, visit, verb, wi
     REPORTS[verb](store, report="page.html")
     page = visit(width)
     assert pictures(page) >= 3
-    assert MARKUP in page.inner_text("body")
+    assert MARKUP in page.text_content("body")
     assert page.locator("script, [onerror], .notice").count() == 0
 
 

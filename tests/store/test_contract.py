@@ -170,7 +170,7 @@ def test_removal_compaction_and_pruning(address, photos):
 
     assert fs.compact(address, prune=True, dry_run=True).pruned_vectors == 0
     assert fs.compact(address, prune=True, grace="0", dry_run=True).pruned_vectors == 6
-    assert fs.compact(address).merged_segments == 3
+    assert fs.compact(address).merged_segments == 5
     assert (fs.info(address).cache["images"].vectors, fs.info(address).cache["images"].segments) == (18, 1)
     assert fs.compact(address, prune=True, grace="0").pruned_vectors == 6
 

@@ -164,7 +164,7 @@ def test_a_reader_whose_segment_is_merged_away_lists_again(monkeypatch):
 
     def overtaken(*arguments):
         monkeypatch.setattr(Segment, "read_chunk", read_chunk)
-        assert fs.compact("store").merged_segments == 2
+        assert fs.compact("store").merged_segments == 4  # Two of images, and two of texts.
         return read_chunk(*arguments)
 
     monkeypatch.setattr(Segment, "read_chunk", overtaken)

@@ -68,12 +68,12 @@ def test_every_kind_is_verified_and_comes_back_from_a_copy(full, kind):
 def test_measures_go_by_key_and_only_with_their_rows(empty):
     fs.embed(empty, folder("set", range(3)), name="set")
     keys = load(empty, "set").keys
-    add_measures(empty.records, "set", keys, {"brightness": [0.25, 0.5, 0.75]})
-    add_measures(empty.records, "set", keys[:1], {"noise": [2]})
+    add_measures(empty.records, "set", keys, {"haze": [0.25, 0.5, 0.75]})
+    add_measures(empty.records, "set", keys[:1], {"glare": [2]})
     fs.embed(empty, folder("set", range(2)), name="set")
     fs.sync(empty, "copy", ["set"])
     found = read_measures(fs.Store("copy").records, "set", keys[::-1])
-    np.testing.assert_equal(found, {"brightness": [np.nan, 0.5, 0.25], "noise": [np.nan, np.nan, 2]})
+    np.testing.assert_equal([found["haze"], found["glare"]], [[np.nan, 0.5, 0.25], [np.nan, np.nan, 2]])
     assert keys[2].tobytes() not in everything("copy")
 
 

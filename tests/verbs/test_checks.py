@@ -147,7 +147,7 @@ def test_labels_that_the_vectors_know_nothing_of_are_judged_only_by_predictions(
 
 @pytest.mark.parametrize("sizes", [[200] * 6, [600, 600, 0, 0, 0, 0], [900, 200, 60, 20, 10, 10]])
 def test_adapted_gains_on_poor_texts_and_loses_nothing_to_absent_classes(sizes, rng):
-    images, labels, centres = mixture(sizes, width=64, noise=0.25)
+    images, labels, centres = mixture(sizes, width=64, noise=0.25, seed=1)
     texts = 0.1 * unit(centres + 0.2 * rng.normal(size=centres.shape))[:, None]
     plain = np.mean((images @ texts[:, 0].T).argmax(axis=1) == labels)
     assert np.mean(adapted(images, texts).prediction == labels) > plain + 0.05 * (min(sizes) == 200) - 0.01
