@@ -21,7 +21,7 @@ from featurestore.scoring.subject import make_subject
 from featurestore.scoring.texts import concept_texts, prompt_texts
 from featurestore.view.sentences import sentence_vectors
 from featurestore.view.view import open_view
-from findings import decoys, findings, shuffled_findings
+from findings import decoys, findings, shuffled_findings, unchecked_names
 from workspace import header, row, run_parts
 
 # AUROC, FPR95 and accuracy on EuroSAT with ViT-B/32, from table 2 of Nguyen, Li and Peng (2025).
@@ -203,6 +203,7 @@ if __name__ == "__main__":
         shuffled,
         thresholds,
         findings,
+        unchecked_names,
         decoys,
         shuffled_findings,
         adapted_accuracy,

@@ -12,6 +12,8 @@ import planting
 from featurestore.analyses.findings import FindingMaker
 from featurestore.analyses.tested import tested_rows
 from featurestore.analyzers.evidence import DOUBT
+from featurestore.analyzers.verified import verified
+from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.options import ScoringOptions
 from featurestore.scoring.subject import make_subject
 from featurestore.view.sentences import sentence_vectors, with_vocabulary
@@ -94,6 +96,21 @@ def findings(space):
         kinds += _show(title, result, truths)
     header("Findings", *sorted(set(kinds)))
     row(len(kinds), *map(kinds.count, sorted(set(kinds))))
+
+
+def unchecked_names(space):
+    """What `verified` says without the vocabulary, as it did in release 0.1.0."""
+    logging.getLogger("featurestore").setLevel(logging.ERROR)
+    header("Case", "Sentence", "Images", "The truth that holds most of them", "Precision")
+    for title, store, name, options, truths in cases(space):
+        group = options.pop("group", None)
+        subject = make_subject(open_view(store, name), ScoringOptions(**options))
+        view, values = subject.view, choose_one_run(subject, None).verdict(subject).outcome.values
+        texts, vectors = sentence_vectors(view, None)
+        for one in verified(view.vectors, vectors, values, units=view.units(group).of_row):
+            own = set(view.ids_at(one.rows))
+            best = max(truths, key=lambda truth: (len(truths[truth] & own), -len(truths[truth])))
+            row(title, texts[one.sentence], len(own), best, len(truths[best] & own) / len(own))
 
 
 def decoys(space):

@@ -12,7 +12,7 @@ from featurestore.view.categories import Categories
 from featurestore.view.sentences import Texts
 from featurestore.view.view import Units, View
 
-_NAMED_BY_LABELS, _ONE_LABEL = 0.25, 1 / 3
+_NAMED_BY_LABELS, _ONE_LABEL = 0.25, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,9 @@ class Tested:
             return groups
 
         def is_doubtful(one: Group) -> bool:
-            is_narrow = one.name is not None and one.name >= namer.sentences and not namer.broad[one.name]
+            is_narrow = one.name is not None and (
+                namer.given[one.name] or (one.name >= namer.sentences and not namer.broad[one.name])
+            )
             return is_narrow and np.bincount(codes[one.rows]).max() < _ONE_LABEL * len(one.rows)
 
         return [Group(None, [], one.rows) if is_doubtful(one) else one for one in groups]

@@ -108,7 +108,7 @@ class Namer:
             shortfall = np.maximum(shortfall, _STANDS_OUT - names)
             near = np.flatnonzero(shortfall <= _KIN_LEEWAY)
             spread = self.spread(members[:4]) if len(near) else 1.0
-            needed = (_HOLDS_FOR_AN_IMAGE - _GIVEN_LEEWAY * self.given[near]) * spread
+            needed = _HOLDS_FOR_AN_IMAGE * spread
             holds = (members - shared) @ self._contrasts[near].T >= needed
             shortfall[near[holds.mean(axis=0) < _MOST]] = np.inf
         shortfall[cosine < _LEAST_COSINE] = np.inf
