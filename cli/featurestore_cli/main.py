@@ -1,5 +1,7 @@
 """The entry point, and the one place where errors become messages."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -14,6 +16,7 @@ from featurestore_cli import analysis, checks, embedding, evaluation, upkeep
 from featurestore_cli.terminal import Notices, inert
 
 _INTERRUPTED = 130
+_OBJECTS_A_COLLECTION = 200_000
 
 app = Typer(
     help="Embed images and texts once, then ask when and why a vision model fails.",
@@ -58,6 +61,9 @@ def _run_command() -> tuple[int, str | None]:
 
 
 def run() -> NoReturn:
+    # Collecting the libraries' objects, as they load and at the end, would take a tenth of a quick command's time.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)
     notices, log = Notices(), logging.getLogger("featurestore")
     log.handlers, log.propagate = [notices], False
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -23,7 +23,9 @@ _EVEN, _SPARSE = (0.72, 0.82), (0.4, 0.6)
 
 
 def smoothed(values: Floats, neighbours: Indices, weight: float = 1) -> Floats:
-    return (values + weight * sum(values[column] for column in neighbours.T) / neighbours.shape[1]) / (1 + weight)
+    return (values + weight * sum(values.take(column, axis=0) for column in neighbours.T) / neighbours.shape[1]) / (
+        1 + weight
+    )
 
 
 def _log_sizes(shares: Floats) -> Floats:

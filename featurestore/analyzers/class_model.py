@@ -24,7 +24,7 @@ def random_parts(images: VectorsLike, classes: int) -> Iterator[tuple[Indices, V
 
 def principal(images: Vectors) -> Vectors:
     centred = images - images.mean(axis=0)
-    return centred @ np.linalg.eigh(centred.T @ centred)[1][:, -_COMPONENTS:]
+    return centred @ np.ascontiguousarray(np.linalg.eigh(centred.T @ centred)[1][:, -_COMPONENTS:])
 
 
 def nearest(points: Vectors) -> Indices:
@@ -58,7 +58,7 @@ def class_evidence(points: Vectors, shares: Floats) -> Floats:
     within = (1 - shrinkage) * within + (shrinkage * np.trace(within) / width + 1e-9) * np.eye(width)
     whiten = np.linalg.cholesky(np.linalg.inv(within)).astype(np.float32)
     points, sums = points @ whiten, sums @ whiten
-    own, products = shares * np.square(points).sum(axis=1, keepdims=True), points @ sums.T
+    own, products = shares * np.einsum("nd,nd->n", points, points)[:, None], points @ sums.T
     others = sizes - shares + _PRIOR_IMAGES
     return (products - own) / others - (np.square(sums).sum(axis=1) - shares * (2 * products - own)) / (2 * others**2)
 

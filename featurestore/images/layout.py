@@ -1,7 +1,7 @@
 """Columns made from the folders in an image's path."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from featurestore.errors import FeaturestoreError, UsageError, listing
@@ -81,18 +81,25 @@ class Folders:
     def columns(self, paths: Sequence[str], *, fewest: int = 2) -> Columns:
         """`split` if there are splits, and `label` where the images lie in at least `fewest` class folders."""
         columns: Columns = {}
-        labels = list(map(self.label, paths))
+        labels = _by_folder(paths, self.label)
         if len({path.rpartition("/")[0] for path, label in zip(paths, labels, strict=True) if label}) >= fewest:
             columns["label"] = labels
         if (depth := self.split) is not None:
             columns["split"] = [path.split("/")[depth] if path.count("/") > depth else None for path in paths]
         return columns
 
+    def mistaken(self, paths: Sequence[str]) -> list[str | None]:
+        """The name of each image's own folder, where that is not its class."""
+        return _by_folder(
+            paths, lambda path: name if (name := ["", *path.split("/")][-2]) != self.label(path) else None
+        )
 
-def own_folders(paths: Sequence[str], folders: Folders) -> list[str | None]:
-    """The name of each image's own folder, where that is not its class."""
-    names = [path.rpartition("/")[0].rpartition("/")[2] for path in paths]
-    return [name if name and name != folders.label(path) else None for name, path in zip(names, paths, strict=True)]
+
+def _by_folder(paths: Sequence[str], cell_of: Callable[[str], str | None]) -> list[str | None]:
+    """One path of each folder stands for all in it."""
+    folders = [path.rpartition("/")[0] for path in paths]
+    cells = {folder: cell_of(path) or None for folder, path in dict(zip(folders, paths, strict=True)).items()}
+    return [cells[folder] for folder in folders]
 
 
 def compile_layout(layout: str) -> re.Pattern[str]:

@@ -1,21 +1,14 @@
 """A page for each kind of result."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import jinja2
-
-from featurestore.analyses.audit import Audit
-from featurestore.analyses.cluster import Clusters
-from featurestore.analyses.compare import Comparison
-from featurestore.analyses.drift import Drift
-from featurestore.analyses.explain import Explanations
-from featurestore.analyses.modes import VERIFIED
-from featurestore.analyses.score import Scores
-from featurestore.analyses.search import Hits
-from featurestore.analyses.why import Why
+from featurestore.analyzers.lbee import SELECTORS
 from featurestore.notices import notice
 from featurestore.plumbing import atomic
 from featurestore.plumbing.text import PathLike
@@ -23,6 +16,16 @@ from featurestore.reports.plots import score_plots
 from featurestore.results import Result, shown_metric
 from featurestore.view.pictures import find_masks, find_pictures
 from featurestore.view.view import View
+
+if TYPE_CHECKING:  # A command shouldn't wait for the other commands' analyses to load.
+    from featurestore.analyses.audit import Audit
+    from featurestore.analyses.cluster import Clusters
+    from featurestore.analyses.compare import Comparison
+    from featurestore.analyses.drift import Drift
+    from featurestore.analyses.explain import Explanations
+    from featurestore.analyses.score import Scores
+    from featurestore.analyses.search import Hits
+    from featurestore.analyses.why import Why
 
 OTHER = "other: "
 _MODES, _CLUSTERS, _FLIPS, _HITS, _SUSPECTS = 30, 100, 20, 200, 60
@@ -47,6 +50,8 @@ def _render(
     **values: object,
 ) -> str:
     """`ids` are the images that the page shows. Those of an `other` dataset go under `OTHER` and their ids."""
+    import jinja2  # Most commands write no page.
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("featurestore.reports"),
         autoescape=True,
@@ -90,7 +95,7 @@ def search_page(result: Hits, view: View, images: Pictures) -> str:
 def explain_page(result: Explanations, view: View, images: Pictures) -> str:
     """LBEE's methods share their clusters, so each cluster is shown once with every method's sentences."""
     findings = result.findings[:_MODES]
-    selectors = {name: found.modes for name, found in result.methods.items() if name != VERIFIED}
+    selectors = {name: found.modes for name, found in result.methods.items() if name in SELECTORS}
     clusters = [dict(zip(selectors, modes, strict=True)) for modes in zip(*selectors.values(), strict=True)][:_MODES]
     modes = [next(iter(cluster.values())) for cluster in clusters]
     ids = [case.id for one in findings for case in (*one.examples, *one.others)]

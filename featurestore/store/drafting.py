@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.images.failures import Failure
-from featurestore.images.layout import Columns, Folders, layout_columns, own_folders
+from featurestore.images.layout import Columns, Folders, layout_columns
 from featurestore.images.objects import Object
 from featurestore.images.seen import Row
 from featurestore.images.sources import Source
@@ -79,7 +79,7 @@ class Drafter:
 
     def check(self) -> None:
         """A mistake in the table or the layout should show before hours of encoding."""
-        if self.source.files and not self.source.files[0].shard:
+        if (self.labels or self.layout) and self.source.files and not self.source.files[0].shard:
             entries = list(self._entries([Row(file.name, file.name, b"", {}, "") for file in self.source.files]))
             self._given([one.id for one in entries], [self._photo(one.id) for one in entries], quiet=True)
 
@@ -115,7 +115,9 @@ class Drafter:
         ids = [one.id for one in entries]
         names = set(chain.from_iterable(one.cells for one in entries)) - ({"label"} if self.no_labels else set())
         columns = {name: _text([one.cells.get(name) for one in entries]) for name in names}
-        columns = _overlaid(columns, self._given(ids, list(map(self._photo, ids)), quiet=False))
+        columns = _overlaid(
+            columns, self._given(ids, ids if self.objects is None else list(map(self._photo, ids)), quiet=False)
+        )
         if "key" in columns:
             columns["source_key"] = columns.pop("key")
         paths = [prefix + id for id in ids] if layout else [one.path for one in entries]
@@ -139,7 +141,7 @@ class Drafter:
             [Failure(prefix + id, failure.reason) for failure in failed for id in self._ids_of(failure.id)],
             defaults=defaults,
             defaults_of=defaults_of,
-            mistaken={"label": _text(own_folders(paths, folders))} if takes_labels and "label" in had else {},
+            mistaken={"label": _text(folders.mistaken(paths))} if takes_labels and "label" in had else {},
             dropped=("label",) if self.no_labels else (),
             layout=layout,
         )

@@ -146,7 +146,7 @@ def _from_coco(path: PathLike) -> Boxes:
     return Boxes(
         name=str(path),
         images=[one.file_name for one in images],
-        classes=[one.name for one in classes],
+        classes=[one.name.strip() or str(one.id) for one in classes],
         ids=[str(at if box.id is None else box.id) for at, box in enumerate(boxes, 1)],
         image=image,
         label=label,
