@@ -34,7 +34,7 @@ def test_forms_equal_the_clean_file(name, text):
         ("c.yaml", "sea lake: [a]\nSeaLake: [b]", "'SeaLake' twice"),
         ("c.json", '{"cat": ["a"], "dog": ["b",]}', "line 1"),
         ("c.json", "{“cat”: []}", "straight quotes"),
-        ("c.json", '["cat", "dog"]', "must be a mapping"),
+        ("c.json", '[["cat"], ["dog"]]', "must be a mapping"),
         ("c.yaml", "cat:\n  - colour: grey\ndog: []", "Quote a text that has a colon"),
         ("c.json", '{"cat": []}', "at least two"),
         ("c.json", "[" * 100_000, "nesting"),
