@@ -121,8 +121,8 @@ def calibrated(store):
 
 
 def test_a_calibrated_setup_sends_strange_images_to_review(store, calibrated):
-    for at in range(10):
-        write(f"new/usual-{at}.png", picture("red", 4000 + at))
+    for at, colour in enumerate(list(CONCEPTS) * 4):
+        write(f"new/usual-{at}.png", picture(colour, 4000 + at))
     write("new/strange.png", picture((255, 0, 130)))
     fs.embed(store, "new", name="new")
     result = fs.score(store, "new", setup=calibrated.setup)
