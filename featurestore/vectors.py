@@ -108,15 +108,6 @@ def sums_by_group(vectors: VectorsLike, groups: Indices, count: int) -> NDArray[
     return sums
 
 
-def similarities(vectors: VectorsLike, others: Vectors) -> NDArray[np.float32]:
-    """Cosines of shape (len(vectors), len(others))."""
-    others = widen(others)
-    result = np.empty((len(vectors), len(others)), np.float32)
-    for rows, block in blocks(vectors, width=len(others)):
-        result[rows] = block @ others.T
-    return result
-
-
 def unit(vectors: Vectors) -> NDArray[np.float32]:
     """Vectors scaled to length 1 along the last axis. A zero vector stays zero."""
     vectors = widen(vectors)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from featurestore.analyzers.evidence import effective_units
 from featurestore.vectors import Floats, Indices, Mask
 from featurestore.view.categories import Categories
 
@@ -77,8 +78,7 @@ class Mistakes:
         # In the worst case, all the mistakes are made on other classes than the prediction's own.
         expected = times * float(chances.max(initial=0) if len(sizes) <= 2 else chances.mean())
         share = float(np.mean(self.predicted.codes[rows] == prediction))
-        units = np.unique(self.units[rows], return_counts=True)[1].astype(float)
-        trials = len(rows) ** 2 / float(units @ units)
+        trials = effective_units(self.units[rows])
         return expected < 1 and trials * _surprise(share, expected) > np.log(classes / doubt)
 
     def of_class(self, among: Mask, doubt: float) -> int | None:

@@ -43,7 +43,7 @@ def _spelt_apart(names: Iterable[str]) -> set[str]:
 
 def _twins(labels: Categories) -> set[str]:
     """Labels that differ by case alone are classes of their own if each is common. A rare one is a slip."""
-    sizes = dict(zip(labels.names, np.bincount(labels.codes + 1, minlength=len(labels.names) + 1)[1:], strict=True))
+    sizes = labels.counts()
     twins, totals = _spelt_apart(labels.names), Counter[str]()
     for name in twins:
         totals[name.casefold()] += sizes[name]
