@@ -1,10 +1,12 @@
 """The parts of the speed benchmark that encode."""
 
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from PIL import Image
 import featurestore as fs
 from featurestore.encoders.identity import Preprocessing
 from featurestore.images.preparing import prepare
-from workspace import best_seconds, featurestore, header, process, row
+from workspace import best_seconds, featurestore, header, process, released, row
 
 
 def _peer(kind, path, *more):
@@ -45,16 +47,24 @@ def _cosines(space, source):
 
 
 def photos(space):
+    """Into a new store, so the built-in texts are encoded too. Ours and the release take turns, best of three."""
     source = space.images("planted")
     header("2,000 photos", "Seconds", "÷ embed's")
-    ours = featurestore("embed", space.fresh("speed.zarr"), source, "--name", "set").seconds
+    turns = [
+        (
+            released(space, "embed", space.fresh("released.zarr"), source, "--name", "set").seconds,
+            featurestore("embed", space.fresh("speed.zarr"), source, "--name", "set").seconds,
+        )
+        for _ in range(3)
+    ]
+    release, ours = np.min(turns, axis=0).tolist()
     row("embed", ours, 1.0)
+    row("release 0.1.0", release, release / ours)
     for name, run in {
         "embed again": lambda: featurestore("embed", space.work / "speed.zarr", source, "--name", "set").seconds,
         "embed --precision exact": lambda: (
             featurestore("embed", space.fresh("exact.zarr"), source, "--name", "set", "--precision", "exact").seconds
         ),
-        "clip-retrieval inference": lambda: _clip_retrieval(space, source),
         "open_clip with a DataLoader, and bf16 if the CPU has it": lambda: _peer("tuned", source),
         "open_clip, a plain fp32 loop": lambda: _peer("plain", source),
     }.items():
@@ -62,17 +72,70 @@ def photos(space):
     _cosines(space, source)
 
 
-def large_photos(space):
-    if not (source := space.work / "large-photos").exists():
+def clip_retrieval(space):
+    source = space.images("planted")
+    header("2,000 photos", "Seconds", "÷ embed's")
+    row("embed", ours := featurestore("embed", space.fresh("speed.zarr"), source, "--name", "set").seconds, 1.0)
+    row("clip-retrieval inference", theirs := _clip_retrieval(space, source), theirs / ours)
+
+
+def ten_more(space):
+    files, seconds = sorted(space.images("planted").rglob("*.jpg")), {}
+    for name, run in {"embed": featurestore, "release 0.1.0": partial(released, space)}.items():
+        store, source, times = space.fresh("speed.zarr"), space.fresh("growing"), []
         source.mkdir()
-        grain = np.random.default_rng(0).integers(-6, 7, (3000, 4000, 1), np.int16)
-        for file in sorted(space.images("planted").rglob("*.jpg"))[:200]:
-            pixels = np.asarray(Image.open(file).convert("RGB").resize((4000, 3000))) + grain
-            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(source / file.name, quality=90)
-    header("200 JPEGs of 12 megapixels", "Seconds", "÷ embed's")
-    row("embed", ours := _embed(space, source), 1.0)
-    row("open_clip with a DataLoader", theirs := _peer("tuned", source), theirs / ours)
-    _cosines(space, source)
+        for start in range(0, 40, 10):
+            for file in files[start : start + 10]:
+                shutil.copy(file, source)
+            times.append(run("embed", store, source, "--name", "set").seconds)
+        seconds[name] = min(times[1:])
+    header("Ten more photos", "Seconds", "÷ the release's")
+    for name, own in seconds.items():
+        row(name, own, own / seconds["release 0.1.0"])
+
+
+def _large(kind, files, rng):
+    """No data set here has such photos. A mosaic has real detail, and an enlargement is smooth under its grain."""
+    if kind == "detailed":
+        tiles = [Image.open(file).convert("RGB").resize((500, 375)) for file in rng.choice(files, 64)]
+        return np.reshape(tiles, (8, 8, 375, 500, 3)).swapaxes(1, 2).reshape(3000, 4000, 3)
+    enlarged = np.asarray(Image.open(rng.choice(files)).convert("RGB").resize((4000, 3000)))
+    return (enlarged + rng.integers(-3, 4, (3000, 4000, 1), np.int16)).clip(0, 255).astype(np.uint8)
+
+
+def large_photos(space):
+    files, rng = sorted(space.images("voc").rglob("*.jpg")), np.random.default_rng(0)
+    for kind in ("detailed", "smooth"):
+        if not (source := space.work / f"large-{kind}").exists():
+            source.mkdir()
+            for number in range(50):
+                Image.fromarray(_large(kind, files, rng)).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+                for copy in range(4):  # Bytes after a JPEG's end make it a new file to the cache.
+                    (source / f"{copy}-{number:02}.jpg").write_bytes(jpeg.getvalue() + bytes([copy]))
+        header(f"200 {kind} JPEGs of 12 megapixels", "Seconds", "÷ embed's")
+        row("embed", ours := _embed(space, source), 1.0)
+        row("open_clip with a DataLoader", theirs := _peer("tuned", source), theirs / ours)
+        _peer("plain", source)
+        _cosines(space, source)
+
+
+def new_texts(space):
+    """Best of five, each with a text that the store hasn't seen."""
+    store, options = space.eurosat().address, space.eurosat_options
+    concepts, file = json.loads(options["concepts"].read_text()), space.work / "edited.json"
+
+    def score(word):
+        first = next(iter(concepts))
+        file.write_text(json.dumps(concepts | {first: [word, *concepts[first][1:]]}))
+        more = ["--label-map", options["label_map"], "--prompt", options["prompt"]]
+        return featurestore("score", store, "eurosat", "--concepts", file, *more)
+
+    header("EuroSAT", "Cached, seconds", "One new text", "Ratio", "GB")
+    for name, run in {"score": score, "search": lambda word: featurestore("search", store, "eurosat", word)}.items():
+        words = [f"field number {number}" for number in np.random.default_rng().integers(10**9, size=5)]
+        new, cached = [run(word) for word in words], min(run(word).seconds for word in words)
+        seconds = min(one.seconds for one in new)
+        row(name, cached, seconds, seconds / cached, max(one.gigabytes for one in new))
 
 
 def texts(space):
@@ -91,6 +154,8 @@ def texts(space):
     header("25,000 concept texts", "Seconds", "÷ embed-text's")
     file.write_text("\n".join(lines))
     row("embed-text", ours := featurestore("embed-text", space.fresh("speed.zarr"), "--sentences", file).seconds, 1.0)
+    release = released(space, "embed-text", space.fresh("speed.zarr"), "--sentences", file).seconds
+    row("release 0.1.0", release, release / ours)
     seconds = []
     for count in (64, 1024):
         file.write_text("\n".join(lines[:count]))
@@ -102,7 +167,7 @@ def texts(space):
 def decoding_rate(space):
     files = [file.read_bytes() for file in sorted(space.images("planted").rglob("*.jpg"))[:500]]
     recipe = Preprocessing((224, 224), "crop", "bicubic", (), ())
-    seconds = best_seconds(lambda: [prepare(data, recipe, "fast") for data in files])
+    seconds = best_seconds(lambda: [prepare(data, recipe) for data in files])
     print(f"\nOne core decodes and resizes {len(files) / seconds:.0f} JPEGs of 256 px a second.")
 
 

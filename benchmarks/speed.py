@@ -3,12 +3,12 @@
 from abuse import abuse
 from analysis import eurosat, imagenet, million, startup, ten_million
 from evaluation import evaluate, large_audit, measures
-from extraction import decoding_rate, gpu, large_photos, photos, texts
+from extraction import clip_retrieval, decoding_rate, gpu, large_photos, new_texts, photos, ten_more, texts
 from service import service
 from upkeep import appends, exports, sync
 from workspace import run_parts
 
 if __name__ == "__main__":
-    encoding = (photos, large_photos, texts, decoding_rate, gpu)
+    encoding = (photos, clip_retrieval, ten_more, large_photos, new_texts, texts, decoding_rate, gpu)
     analysing = (startup, eurosat, imagenet, million, ten_million, evaluate, large_audit)
     run_parts(__doc__, *encoding, measures, *analysing, sync, appends, exports, service, abuse)

@@ -1,7 +1,10 @@
 """Where the benchmarks find their data and keep what they make, and how they print."""
 
 import argparse
+import compileall
+import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +16,7 @@ from pathlib import Path
 
 import featurestore as fs
 
+RELEASE = "8a67b40"
 SATELLITE_PROMPT = "a satellite image of {}"
 
 
@@ -23,6 +27,7 @@ class Workspace:
 
     def fresh(self, name):
         shutil.rmtree(self.work / name, ignore_errors=True)
+        (self.work / name).unlink(missing_ok=True)
         return self.work / name
 
     def images(self, name):
@@ -117,6 +122,19 @@ def process(*command):
 
 def featurestore(*arguments):
     return process(Path(sys.executable).with_name("featurestore"), *arguments)
+
+
+def released(space, *arguments):
+    """The same command with the code of release 0.1.0, taken from this clone's history."""
+    if not (code := space.work / "release").exists():
+        archive = subprocess.run(
+            ["git", "archive", RELEASE], cwd=Path(__file__).parents[1], capture_output=True, check=True
+        )
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as opened:
+            opened.extractall(code, filter="data")
+        compileall.compile_dir(code, quiet=1)
+    paths = os.pathsep.join(str(code / part) for part in ("", "jobs", "cli"))
+    return process("env", f"PYTHONPATH={paths}", Path(sys.executable).with_name("featurestore"), *arguments)
 
 
 def best_seconds(work, repeats=3):

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from featurestore import limits
 from featurestore.analyzers.prototypes import kmeans, match
-from featurestore.encoders.backends import NoEncoderError
+from featurestore.encoders.identity import NoEncoderError
 from featurestore.errors import UsageError
 from featurestore.notices import notice, with_notices
 from featurestore.results import Result

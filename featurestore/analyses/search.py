@@ -69,7 +69,7 @@ def image_query(store: Store, image: PathLike) -> Query:
     except (UnreadableError, OSError) as error:
         raise FeaturestoreError(f"{image} can't be read: {error}.") from error
     encoder = get_encoder(store)
-    pixels = prepare(data, encoder.identity.preprocessing, encoder.identity.precision).pixels
+    pixels = prepare(data, encoder.identity.preprocessing).pixels
     return Query(str(image), checked(encoder.encode_images(pixels[None]), encoder))
 
 

@@ -7,13 +7,9 @@ from pathlib import Path
 from typing import cast
 
 from featurestore import jobs
-from featurestore.encoders.identity import Encoder, Identity, Precision, Profile, Resize
+from featurestore.encoders.identity import Encoder, Identity, NoEncoderError, Precision, Profile, Resize, TextEncoder
 from featurestore.errors import FeaturestoreError
 from featurestore.vectors import Vectors, usable
-
-
-class NoEncoderError(FeaturestoreError):
-    """Something must be encoded, and this install can't."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +35,10 @@ def _service(request: Request) -> Encoder:
     return ServiceEncoder(str(request.service))
 
 
+def has_torch() -> bool:
+    return bool(find_spec("torch") and find_spec("open_clip"))
+
+
 def _open_clip(request: Request) -> Encoder:
     wanted, known = request.wanted, request.known
     encoder = jobs.ClipEncoder(
@@ -55,7 +55,7 @@ def _open_clip(request: Request) -> Encoder:
 
 BACKENDS = (
     Backend(lambda request: bool(request.service), _service),
-    Backend(lambda request: bool(find_spec("torch") and find_spec("open_clip")), _open_clip),
+    Backend(lambda request: has_torch(), _open_clip),
 )
 
 
@@ -64,9 +64,16 @@ def load_encoder(request: Request) -> Encoder:
         if backend.can_load(request):
             return backend.load(request)
     raise NoEncoderError(
-        "Encoding needs torch, which this install lacks. "
+        "Encoding images needs torch, which this install lacks. "
         'Install "featurestore[extract]", or name a service with --encoder URL.'
     )
+
+
+def load_text_encoder(wanted: Profile, known: Identity | None) -> TextEncoder:
+    from featurestore.encoders.clip.text_encoder import NumpyTextEncoder
+
+    precision, resize = cast(Precision, wanted.precision), cast(Resize | None, wanted.resize)
+    return NumpyTextEncoder(str(wanted.model), known, precision=precision, resize=resize)
 
 
 def is_local(model: str) -> bool:
@@ -74,7 +81,7 @@ def is_local(model: str) -> bool:
     return model.startswith("local-dir:") or Path(model).exists() or Path(model.partition("/")[2] or model).is_file()
 
 
-def checked(vectors: Vectors, encoder: Encoder) -> Vectors:
+def checked(vectors: Vectors, encoder: TextEncoder) -> Vectors:
     if not usable(vectors).all():
         raise FeaturestoreError(f"{encoder.model} gave a NaN or zero vector. Check its weights.")
     return vectors

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featurestore import limits
+from featurestore.errors import FeaturestoreError
 from featurestore.vectors import Mask, Vectors
 
 DEFAULT_MODEL = "ViT-B-32/openai"
@@ -17,6 +18,10 @@ Resize = Literal["crop", "pad", "squash"]
 Width = Annotated[int, msgspec.Meta(ge=1, le=limits.VECTOR_WIDTH)]
 Side = Annotated[int, msgspec.Meta(ge=1, le=2048)]
 Pixels = NDArray[np.uint8]
+
+
+class NoEncoderError(FeaturestoreError):
+    """Something must be encoded, and this install can't."""
 
 
 class Preprocessing(msgspec.Struct, frozen=True):
@@ -91,22 +96,25 @@ def described(found: Differences, place: str) -> str:
     )
 
 
-class Encoder(Protocol):
-    """Turns pixels and texts into vectors of one space."""
-
+class TextEncoder(Protocol):
     model: str
     identity: Identity
-    batch_size: int
 
     @property
     def runtime(self) -> dict[str, str]:
         """Device, back end and the like, which a store only records."""
         ...
 
-    def encode_images(self, pixels: Pixels) -> Vectors:
-        """Unit vectors for RGB pixels of shape (n, height, width, 3), resized but not yet normalised."""
-        ...
-
     def encode_texts(self, texts: Sequence[str]) -> tuple[Vectors, Mask]:
         """Unit vectors, and which texts were cut to fit the model's context."""
+        ...
+
+
+class Encoder(TextEncoder, Protocol):
+    """Turns pixels and texts into vectors of one space."""
+
+    batch_size: int
+
+    def encode_images(self, pixels: Pixels) -> Vectors:
+        """Unit vectors for RGB pixels of shape (n, height, width, 3), resized but not yet normalised."""
         ...

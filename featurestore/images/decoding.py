@@ -109,22 +109,19 @@ def reading_of(data: bytes, asked: Reading = PLAIN, *, most_pixels: int = limits
         return plain if not raster.bands and _looks_plain(data, own, _as_seen(eight_bits(raster, scale), own)) else own
 
 
-def _loaded(data: bytes, needed: int | None, most_pixels: int) -> tuple[Image.Image, int]:
-    """The picture, and by how much it has shrunk."""
+def _loaded(data: bytes, needed: int | None, most_pixels: int) -> Image.Image:
     image = open_image(io.BytesIO(data))
-    check_pixels(image.width * image.height, limits.IMAGE_PIXELS)
-    full = image.size
+    check_pixels(image.width * image.height, most_pixels)
     if needed:
         image.draft(None, (needed, needed))
-    check_pixels(image.width * image.height, most_pixels)
     image.load()
-    return image, round(max(full) / max(image.size))
+    return image
 
 
-def _loaded_without_end(data: bytes, needed: int | None, most_pixels: int) -> tuple[Image.Image, int]:
+def _loaded_without_end(data: bytes, needed: int | None, most_pixels: int) -> Image.Image:
     """A JPEG lacks only its end marker if what is put in that place changes no pixel."""
     first, second = (_loaded(data + filler + _JPEG_END, needed, most_pixels) for filler in _FILLERS)
-    if ImageChops.difference(first[0], second[0]).getbbox(alpha_only=False):
+    if ImageChops.difference(first, second).getbbox(alpha_only=False):
         raise UnreadableError("damaged image: the file is truncated")
     return first
 
@@ -138,17 +135,15 @@ def decode(
         scale = reading.range or reading.scale
         raster = _raster(data, reading.bands, most_pixels) if scale else None
         if raster and scale:
-            image, shrunk = eight_bits(raster, scale), 1
+            image = eight_bits(raster, scale)
         else:
             try:
-                image, shrunk = _loaded(data, needed, most_pixels)
+                image = _loaded(data, needed, most_pixels)
             except OSError:
                 if not data.startswith(_JPEG_START):
                     raise
-                image, shrunk = _loaded_without_end(data, needed, most_pixels)
-        image = _as_seen(image, reading)
-        image.info["full_size"] = (shrunk * image.width, shrunk * image.height)
-        return image
+                image = _loaded_without_end(data, needed, most_pixels)
+        return _as_seen(image, reading)
 
 
 def _as_seen(image: Image.Image, reading: Reading) -> Image.Image:

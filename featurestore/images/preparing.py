@@ -1,7 +1,7 @@
 """From a decoded picture to a model's input, and to a thumbnail."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +10,14 @@ from PIL import Image
 from featurestore import limits
 from featurestore.encoders.identity import Pixels, Preprocessing
 from featurestore.images import crops
-from featurestore.images.decoding import decode, reading_of
+from featurestore.images.decoding import decode
 from featurestore.images.measures import Measures, measure
 from featurestore.images.scaling import Reading
 
 THUMBNAIL_SIDE = 160
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 _LONGEST_WHOLE_RESIZE = 16
-_DRAFT_MARGIN = 6  # At 3 times the model's size, too little of the tolerance of `fast` is left for bf16.
-_SMOOTH = 3  # Mean absolute second difference, in grey levels.
+Resizer = Callable[[Image.Image, tuple[int, int], Image.Resampling], Image.Image]
 
 
 class Prepared(NamedTuple):
@@ -39,16 +38,16 @@ def _inside_padding(size: tuple[int, int], preprocessing: Preprocessing) -> tupl
     return (width - filled[0]) // 2, (height - filled[1]) // 2, *filled
 
 
-def fit(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
+def fit(image: Image.Image, preprocessing: Preprocessing, resize: Resizer = Image.Image.resize) -> Pixels:
     """Resize as open_clip does, to the pixel."""
     height, width = preprocessing.size
     method = _FILTERS[preprocessing.interpolation]
     if preprocessing.resize == "squash":
-        return np.asarray(image.resize((width, height), method))
+        return np.asarray(resize(image, (width, height), method))
     if preprocessing.resize == "pad":
         left, top, *filled = _inside_padding(image.size, preprocessing)
         page = Image.new("RGB", (width, height), (preprocessing.fill,) * 3)
-        page.paste(image.resize(filled, method), (left, top))
+        page.paste(resize(image, (filled[0], filled[1]), method), (left, top))
         return np.asarray(page)
     ratios = image.width / width, image.height / height
     if width == height:
@@ -57,7 +56,7 @@ def fit(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
         size = round(image.width / min(ratios)), round(image.height / min(ratios))
     left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
     if max(ratios) <= _LONGEST_WHOLE_RESIZE * min(ratios):
-        return np.asarray(image.resize(size, method).crop((left, top, left + width, top + height)))
+        return np.asarray(resize(image, size, method).crop((left, top, left + width, top + height)))
     # A long strip would grow to gigabytes before its centre is cut out.
     x, y = image.width / size[0], image.height / size[1]
     box = left * x, top * y, min(image.width, (left + width) * x), min(image.height, (top + height) * y)
@@ -72,23 +71,14 @@ def _measured(pixels: Pixels, shown: Image.Image, preprocessing: Preprocessing, 
 def prepare(
     data: bytes,
     preprocessing: Preprocessing,
-    precision: str,
     *,
+    resize: Resizer = Image.Image.resize,
     reading: Reading | None = None,
     most_pixels: int = limits.IMAGE_PIXELS,
 ) -> Prepared:
-    """At `fast` precision, a large JPEG is decoded at a fraction of its size.
-
-    That flips the last bit of some pixels, which CLIP notices in a smooth picture, so such a one is decoded in full.
-    """
-    reading = reading or reading_of(data, most_pixels=most_pixels)
-    needed = _DRAFT_MARGIN * max(preprocessing.size) if precision == "fast" else None
-    image = decode(data, reading, needed=needed, most_pixels=most_pixels)
-    pixels = fit(image, preprocessing)
-    if image.info["full_size"] != image.size and np.abs(np.diff(pixels[..., 1].astype(np.int16), 2)).mean() < _SMOOTH:
-        del image
-        return prepare(data, preprocessing, "exact", reading=reading, most_pixels=most_pixels)
-    return Prepared(pixels, image, _measured(pixels, image, preprocessing, image.info["full_size"]))
+    image = decode(data, reading, most_pixels=most_pixels)
+    pixels = fit(image, preprocessing, resize)
+    return Prepared(pixels, image, _measured(pixels, image, preprocessing, image.size))
 
 
 def prepare_boxes(photo: Image.Image, boxes: Sequence[str], preprocessing: Preprocessing) -> Iterator[Prepared]:

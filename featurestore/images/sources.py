@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-import time
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -29,6 +28,7 @@ from featurestore.images.files import (
 )
 from featurestore.images.shards import holds_bytes, read_pictures
 from featurestore.notices import notice
+from featurestore.plumbing.local_cache import file_stamp
 from featurestore.plumbing.objects import holds_store
 from featurestore.plumbing.text import PathLike, existing
 from featurestore.tables.reader import read_table
@@ -39,7 +39,6 @@ _SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|II\*\0|MM\0\*|RIFF....WEBP|
 PATH_HEADINGS = ("path", "file", "filename", "file_name", "filepath", "image_path", "id")
 _TEASERS = 50
 Found = SourceFile | Companion | Failure
-_SETTLE_NS = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -68,13 +67,6 @@ def _fits(id: str, patterns: Sequence[str]) -> bool:
     shapes = ("{}", "{}/*", "*/{}", "*/{}/*")
     cleaned = (pattern.strip("/").removeprefix("./").removeprefix("**/") for pattern in patterns)
     return any(fnmatchcase(id, shape.format(pattern)) for pattern in cleaned for shape in shapes)
-
-
-def _stamp(status: os.stat_result) -> str | None:
-    # A file changed just now could change again within the clock's resolution. Windows has no change time.
-    if os.name == "nt" or time.time_ns() - status.st_ctime_ns < _SETTLE_NS:
-        return None
-    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def _begins_like_an_image(path: str) -> bool:
@@ -112,9 +104,9 @@ def _walk(folder: str, below: str, above: tuple[tuple[int, int], ...]) -> Iterat
             if not holds_store(entry.path):
                 yield from _walk(entry.path, id + "/", (*above, here))
         elif id.lower().endswith(SHARD_SUFFIXES) and not is_companion(id):
-            yield SourceFile(id, entry.path, _stamp(status), shard=True)
+            yield SourceFile(id, entry.path, file_stamp(status), shard=True)
         elif is_image(id) or (stat.S_ISREG(status.st_mode) and _begins_like_an_image(entry.path)):
-            yield SourceFile(id, entry.path, _stamp(status))
+            yield SourceFile(id, entry.path, file_stamp(status))
         elif is_companion(id):
             yield Companion(id, entry.path)
 
@@ -156,7 +148,7 @@ def _from_table(file: Path, patterns: Patterns, roles: Roles) -> Source:
             continue
         image = _as_on_disk(file.parent, path.replace("\\", "/"))
         try:
-            source.files.append(SourceFile(id, str(image), _stamp(image.stat())))
+            source.files.append(SourceFile(id, str(image), file_stamp(image.stat())))
         except OSError as error:
             source.failed.append(Failure(id, f"{error.strerror} (paths start at the table's folder)"))
     return source
@@ -172,7 +164,7 @@ def _lists_paths(file: Path) -> bool:
 
 
 def _one_file(name: str, path: Path) -> SourceFile:
-    return SourceFile(printable(name), str(path), _stamp(path.stat()), name.lower().endswith(SHARD_SUFFIXES))
+    return SourceFile(printable(name), str(path), file_stamp(path.stat()), name.lower().endswith(SHARD_SUFFIXES))
 
 
 def _in_braces(location: str) -> tuple[str, list[Found]]:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,16 @@ from featurestore import limits
 from featurestore.errors import UsageError
 from featurestore.plumbing import atomic
 from featurestore.plumbing.sealing import HASH
+
+_SETTLE_NS = 2_000_000_000
+
+
+def file_stamp(status: os.stat_result) -> str | None:
+    """A file's bytes are the same for as long as this is. None promises nothing."""
+    # A file changed just now could change again within the clock's resolution. Windows has no change time.
+    if os.name == "nt" or time.time_ns() - status.st_ctime_ns < _SETTLE_NS:
+        return None
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def cache_file(kind: str, name: str) -> Path:

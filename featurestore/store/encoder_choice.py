@@ -3,11 +3,23 @@
 from dataclasses import replace
 from typing import get_args
 
-from featurestore.encoders.backends import Request, is_local, load_encoder
-from featurestore.encoders.identity import DEFAULT_MODEL, Encoder, Precision, Profile, Resize, described, differences
+from featurestore.encoders.backends import Request, has_torch, is_local, load_encoder, load_text_encoder
+from featurestore.encoders.identity import (
+    DEFAULT_MODEL,
+    Encoder,
+    NoEncoderError,
+    Precision,
+    Profile,
+    Resize,
+    TextEncoder,
+    described,
+    differences,
+)
 from featurestore.errors import FeaturestoreError, check_choice
 from featurestore.store.store import Store
 
+_FEW_TEXTS = 256
+"""Up to here, NumPy is done before torch has started."""
 OPEN = Profile()
 """Asks nothing of the encoder, so that it is the store's, or else the default."""
 
@@ -46,7 +58,28 @@ def get_encoder(store: Store, choice: Profile = OPEN) -> Encoder:
     return encoder
 
 
-def profile_of(encoder: Encoder) -> Profile:
+def get_text_encoder(store: Store, choice: Profile = OPEN, *, count: int = 1) -> TextEncoder:
+    """The quickest way to encode `count` texts with the store's encoder."""
+    asks_for_torch = count > _FEW_TEXTS or store.device or choice.model
+    if store.encoder or (asks_for_torch and has_torch()):
+        return get_encoder(store, choice)
+    check_choice_fits(store, choice)
+    encoder = store.text_encoder
+    if not encoder or differences(profile_of(encoder), choice):
+        # Only a model that the store itself names is known to have the store's architecture.
+        known = None if is_renamed(store, choice) else store.identity()
+        try:
+            encoder = load_text_encoder(completed(store, choice), known)
+        except NoEncoderError:
+            if not has_torch():
+                raise
+            return get_encoder(store, choice)
+    store.check_encoder(profile_of(encoder), encoder.model)
+    store.text_encoder = encoder
+    return encoder
+
+
+def profile_of(encoder: TextEncoder) -> Profile:
     return Profile.of(encoder.model, encoder.identity)
 
 
@@ -60,9 +93,9 @@ def check_model(store: Store, choice: Profile) -> None:
     check_choice_fits(store, choice)
     may_differ = is_renamed(store, choice) or (store.declaration() and choice.model and is_local(choice.model))
     if may_differ or (store.encoder and not isinstance(store.encoder, str)):
-        get_encoder(store, choice)
+        get_text_encoder(store, choice)
 
 
 def logit_scale(store: Store) -> float:
     """Known once any text has a vector, but for a read-only store whose encoder only this process has seen."""
-    return (store.identity() or get_encoder(store).identity).logit_scale
+    return (store.identity() or get_text_encoder(store).identity).logit_scale

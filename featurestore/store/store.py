@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-from featurestore.encoders.identity import Encoder, Identity, Precision, Profile, Resize, described, differences
+from featurestore.encoders.identity import (
+    Encoder,
+    Identity,
+    Precision,
+    Profile,
+    Resize,
+    TextEncoder,
+    described,
+    differences,
+)
 from featurestore.errors import FeaturestoreError
 from featurestore.keys import Kind
 from featurestore.plumbing.objects import DECLARATION, NotWritableError
@@ -35,6 +44,8 @@ class Store:
         self.served = self.address.startswith(("http://", "https://"))
         self.encoder = encoder or (self.address if self.served else None)
         self.loaded_encoder = False
+        self.text_encoder: TextEncoder | None = None
+        """The one that needs no torch, once it has been loaded."""
         self.device = device
         self._read_only = False
         self._caches: dict[Kind, Cache] = {}

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from featurestore import limits
-from featurestore.encoders.backends import NoEncoderError, checked
-from featurestore.encoders.identity import Encoder, Profile
+from featurestore.encoders.backends import checked
+from featurestore.encoders.identity import NoEncoderError, Profile, TextEncoder
 from featurestore.errors import listing
 from featurestore.keys import KeyIndex, Keys, text_keys
 from featurestore.notices import notice
 from featurestore.plumbing.objects import NotWritableError
 from featurestore.plumbing.progress import progress_bar
 from featurestore.sentences import vocabulary
-from featurestore.store.encoder_choice import OPEN, get_encoder, profile_of
+from featurestore.store.encoder_choice import OPEN, get_text_encoder, profile_of
 from featurestore.store.store import Store
 from featurestore.vectors import Mask, Vectors
 
@@ -42,7 +42,7 @@ def text_vectors(
     """Vectors for texts, of which only those that the cache lacks are encoded.
 
     They are kept for next time where the store can be written, as the `owner`'s or else as everyone's. `command` holds
-    the arguments of the `embed-text` command that an install without torch is told to have run.
+    the arguments of the `embed-text` command that an install without the model is told to have run.
     """
     distinct = list(dict.fromkeys(texts))
     limits.check(len(distinct), limits.TEXTS, "The request", "texts")
@@ -56,13 +56,13 @@ def text_vectors(
             _share(store, keys[~new], parts[0], cut[~new], owner, must_keep=must_keep)
     if new.any():
         try:
-            encoder = get_encoder(store, choice)
-        except NoEncoderError:
+            encoder = get_text_encoder(store, choice, count=int(new.sum()))
+        except NoEncoderError as error:
             raise NoEncoderError(
-                f"{new.sum():,} texts are not in the cache, such as {names[new][0]!r}, and this install has no "
-                f"torch. Where it is installed, run `featurestore embed-text {command or store.address}`, "
+                f"{new.sum():,} texts are not in the cache, such as {names[new][0]!r}. {error} "
+                f"Where the model can be loaded, run `featurestore embed-text {command or store.address}`, "
                 "or name a service with --encoder URL."
-            ) from None
+            ) from error
         fresh, cut[new] = _encode_and_keep(store, encoder, names[new].tolist(), owner, keep=keep, must_keep=must_keep)
         parts.append(fresh)
     if cut.any():
@@ -93,7 +93,7 @@ def _share(store: Store, keys: Keys, vectors: Vectors, cut: Mask, owner: str | N
 
 
 def _encode_and_keep(
-    store: Store, encoder: Encoder, texts: list[str], owner: str | None, *, keep: bool, must_keep: bool
+    store: Store, encoder: TextEncoder, texts: list[str], owner: str | None, *, keep: bool, must_keep: bool
 ) -> tuple[Vectors, Mask]:
     vectors, cuts = [], []
     with ExitStack() as stack, progress_bar(len(texts), "texts") as bar:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurestore.encoders.backends import NoEncoderError
+from featurestore.encoders.identity import NoEncoderError
 from featurestore.errors import FeaturestoreError
 from featurestore.keys import text_keys
 from featurestore.notices import notice

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import loky
 import numpy as np
+from PIL import Image
 
 from featurestore.encoders.identity import Pixels, Preprocessing
 from featurestore.images import crops
@@ -25,6 +26,7 @@ from featurestore.images.failures import UnreadableError
 from featurestore.images.measures import Measures
 from featurestore.images.preparing import Prepared, prepare, prepare_boxes, thumbnail
 from featurestore.images.scaling import Reading
+from featurestore_jobs.resizing import quick_resize
 
 TASK_IMAGES = 16
 _TASK_BYTES = 8 << 20
@@ -64,7 +66,8 @@ def _mapped(file: str, shape: tuple[int, ...]) -> Pixels:
 
 def _prepared(file: Wanted, recipe: Recipe) -> Iterable[Prepared]:
     if not file.boxes:
-        return [prepare(file.data, recipe.preprocessing, recipe.precision, reading=file.reading)]
+        resize = quick_resize if recipe.precision == "fast" else Image.Image.resize
+        return [prepare(file.data, recipe.preprocessing, resize=resize, reading=file.reading)]
     photo = decode(file.data, file.reading)
     crops.check_shape(photo, file.aspect)
     return prepare_boxes(photo, file.boxes, recipe.preprocessing)

@@ -1,6 +1,7 @@
 """Choosing a device and a number format, and living within the device's memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -39,13 +40,21 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device(str(name))
 
 
-def quick_dtype(device: torch.device) -> torch.dtype:
+def quick_float(device: torch.device) -> torch.dtype:
     """GPUs use fp16, which is as fast there as bf16 and has three more bits. A CPU must have bf16 in hardware."""
     if device.type == "cuda":
         return torch.float16 if torch.cuda.get_device_capability(device) >= (7, 0) else torch.float32
     if device.type == "mps":
         return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    has_bf16 = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_bf16"]
+    return torch.bfloat16 if has_bf16 else torch.float32
+
+
+def quick_dtypes(device: torch.device, *, int8: bool) -> list[torch.dtype]:
+    """The number formats that are quicker than fp32 here, the quickest first. `int8` says if the model allows it."""
+    is_x86 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    dtypes = [torch.int8] if int8 and is_x86 else []
+    return dtypes if quick_float(device) == torch.float32 else [*dtypes, quick_float(device)]
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -54,9 +63,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(one in str(error) for one in wordings)
 
 
-def move(model: torch.nn.Module, device: torch.device, name: str) -> None:
+@contextmanager
+def fitting_into(device: torch.device, name: str) -> Iterator[None]:
     try:
-        model.to(device)
+        yield
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise

@@ -2,9 +2,14 @@
 
 import functools
 import json
+import os
 import pickle
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import huggingface_hub
 import numpy as np
 import open_clip
 import pytest
@@ -18,9 +23,10 @@ from fakes import write
 from featurestore.encoders.identity import Preprocessing
 from featurestore.errors import FeaturestoreError
 from featurestore.images import samples
-from featurestore.images.preparing import fit, prepare
-from featurestore_jobs import checkpoints, towers
+from featurestore.images.preparing import fit
+from featurestore_jobs import arithmetic, int8
 from featurestore_jobs.clip_encoder import ClipEncoder
+from featurestore_jobs.resizing import quick_resize
 
 TEXTS = ["a photo of a cat", "a photo of a cat, whiskers", "a photo", "Été 猫 =1+1", "a photo of a cat", "word " * 100]
 SAME_AS = {
@@ -51,7 +57,7 @@ def cosines(ours, theirs):
 
 def assert_fast_tolerance(found):
     assert found.mean() >= 0.9995
-    assert np.mean(found >= 0.995) >= 0.99
+    assert found.min() >= 0.997
 
 
 @pytest.mark.parametrize("model", ["ViT-B-16-SigLIP/webli", "ViT-B-16/openai", "ViT-B-32/openai"])
@@ -59,7 +65,7 @@ def test_models_agree_with_open_clip(model, pictures):
     architecture, tag = model.split("/")
     stock, _, transform = open_clip.create_model_and_transforms(architecture, tag, force_quick_gelu=tag == "openai")
     ours = load(model)
-    tokenizer = open_clip.get_tokenizer(architecture) if tag == "openai" else ours._tokenizer
+    tokenizer = open_clip.get_tokenizer(architecture) if tag == "openai" else ours._stock.tokenizer
     with torch.inference_mode():
         image_vectors = stock.eval().encode_image(torch.stack(list(map(transform, pictures))), normalize=True)
         text_vectors = stock.encode_text(tokenizer(TEXTS), normalize=True)
@@ -105,22 +111,66 @@ def test_vectors_meet_the_tolerances_on_eurosat(data, eurosat_sample, precision)
     )
 
 
-def test_bfloat16_meets_the_fast_tolerance(pictures):
-    exact, encoder = encode(load(), pictures), load(precision="fast", dtype=torch.bfloat16)
-    assert_fast_tolerance(cosines(encode(encoder, pictures), exact))
-    assert encoder.runtime["compute"] == "bfloat16"
+IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
-def test_a_large_jpeg_is_decoded_at_a_fraction_unless_it_is_smooth(tmp_path):
-    rng, encoder, decoded = np.random.default_rng(0), load(), {"fast": [], "exact": []}
-    for name in ("astronaut", "chelsea", "coffee", "immunohistochemistry", "hubble_deep_field", "colorwheel"):
-        picture = Image.fromarray(getattr(skimage.data, name)()).resize((4000, 3000))
-        grainy = np.asarray(picture) + rng.integers(-6, 7, (3000, 4000, 1), np.int16)
-        Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(file := tmp_path / "large.jpg", quality=90)
-        for precision, found in decoded.items():
-            found.append(prepare(file.read_bytes(), encoder.identity.preprocessing, precision)[1])
-    assert [picture.width for picture in decoded["fast"]] == [2000] * 5 + [4000]
-    assert_fast_tolerance(cosines(encode(encoder, decoded["fast"]), encode(encoder, decoded["exact"])))
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+def test_each_quick_format_meets_the_fast_tolerance(pictures, dtype):
+    if dtype == "int8" and not IS_X86:
+        pytest.skip("int8 is for x86")
+    turned = [one.rotate(angle) for one in pictures for angle in (0, 90, 180, 270)]
+    hard = [*pictures, Image.new("RGB", (64, 64), "white"), Image.linear_gradient("L").convert("RGB")]
+    exact, encoder = encode(load(), hard), ClipEncoder("ViT-B-32/openai", dtype=getattr(torch, dtype), device="cpu")
+    encode(encoder, turned)
+    found = cosines(encode(encoder, hard), exact)
+    assert encoder.runtime["compute"] == dtype
+    assert_fast_tolerance(found)
+
+
+@pytest.mark.skipif(not IS_X86, reason="int8 is for x86")
+def test_int8_does_not_saturate_without_vnni():
+    script = """
+import torch
+from featurestore_jobs.int8 import _Int8Linear
+product = _Int8Linear(torch.ones(64, 64), None, torch.float32)
+print(product(torch.full((64, 64), 255, dtype=torch.uint8), 1.0, 0).min().item())
+"""
+    held = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    done = subprocess.run([sys.executable, "-c", script], env=held, capture_output=True, check=True)
+    assert float(done.stdout) == pytest.approx(64 * 255, rel=0.01)
+
+
+def test_a_missing_private_operation_gives_way_to_the_plain_path(tiny_model, pictures, monkeypatch):
+    expected = encode(ClipEncoder(tiny_model, precision="exact", device="cpu"), pictures * 6)
+    monkeypatch.setattr(torch.ops, "onednn", object(), raising=False)
+    monkeypatch.setattr(torch.ops, "mkldnn", object(), raising=False)
+    monkeypatch.setattr(arithmetic, "has_onednn", arithmetic.has_onednn.__wrapped__)
+    encoder = ClipEncoder(tiny_model, device="cpu")
+    assert_fast_tolerance(cosines(encode(encoder, pictures * 6), expected))
+    assert encoder.runtime["compute"] != "int8"
+
+
+def test_the_rotation_commutes_with_a_norm():
+    rotation, x = int8._rotation(48), torch.randn(5, 48, generator=torch.Generator().manual_seed(1)) + 3
+    torch.testing.assert_close(torch.layer_norm(x @ rotation, (48,)), torch.layer_norm(x, (48,)) @ rotation)
+    assert rotation.abs().max() < 0.8
+
+
+def test_encoding_leaves_the_number_of_threads_alone(tiny_model, pictures):
+    before = torch.get_num_threads()
+    encode(ClipEncoder(tiny_model, precision="exact", device="cpu"), pictures * before * 2)
+    with ThreadPoolExecutor(1) as pool:
+        assert (torch.get_num_threads(), pool.submit(torch.get_num_threads).result()) == (before, before)
+
+
+@pytest.mark.parametrize(("resize", "interpolation"), [("crop", "bicubic"), ("pad", "bicubic"), ("squash", "bilinear")])
+def test_a_large_picture_is_shrunk_to_nearly_pillows_pixels(resize, interpolation):
+    recipe = Preprocessing((224, 224), resize, interpolation, (), ())
+    for name, size in (("coffee", (4000, 3000)), ("astronaut", (1201, 2999)), ("chelsea", (2268, 4032))):
+        picture = Image.fromarray(getattr(skimage.data, name)()).resize(size)
+        apart = np.abs(fit(picture, recipe, quick_resize).astype(int) - fit(picture, recipe))
+        assert apart.max() <= 2
+        assert apart.mean() < 0.005
 
 
 @pytest.mark.parametrize(("resize", "mode"), [("crop", "shortest"), ("pad", "longest"), ("squash", "squash")])
@@ -136,7 +186,7 @@ def test_resizing_equals_open_clips(resize, mode, size):
 def test_both_cpu_back_ends_agree(tiny_model, pictures, monkeypatch):
     found = []
     for onednn in (False, True):
-        monkeypatch.setattr(towers, "uses_onednn", lambda *_, onednn=onednn: onednn)
+        monkeypatch.setattr(arithmetic, "uses_onednn", lambda *_, onednn=onednn: onednn)
         encoder = ClipEncoder(tiny_model, precision="exact", device="cpu")
         found.append(np.r_[encode(encoder, pictures), encoder.encode_texts(TEXTS)[0]])
     np.testing.assert_allclose(*found, atol=1e-5)
@@ -144,21 +194,21 @@ def test_both_cpu_back_ends_agree(tiny_model, pictures, monkeypatch):
 
 def test_a_batch_that_runs_out_of_memory_is_split(tiny_model, pictures):
     encoder = ClipEncoder(tiny_model, precision="exact")
-    expected, tower = encode(encoder, pictures * 3), encoder._image_tower
+    expected, tower = encode(encoder, pictures * 3), encoder._images.chosen
 
     def small(batch):
         if len(batch) > 3:
             raise torch.OutOfMemoryError
         return tower(batch)
 
-    encoder._image_tower = small
+    encoder._images.chosen = small
     np.testing.assert_allclose(encode(encoder, pictures * 3), expected, atol=1e-5)
 
 
 def test_a_batch_that_gives_nan_is_done_again_in_fp32(tiny_model, pictures):
     expected = encode(ClipEncoder(tiny_model, precision="exact"), pictures)
-    encoder = ClipEncoder(tiny_model, dtype=torch.bfloat16)
-    encoder._image_tower = lambda batch: torch.full((len(batch), 32), torch.nan, device=batch.device)
+    encoder = ClipEncoder(tiny_model, precision="exact")
+    encoder._images.chosen = lambda batch: torch.full((len(batch), 32), torch.nan, device=batch.device)
     np.testing.assert_allclose(encode(encoder, pictures), expected, atol=1e-5)
 
 
@@ -195,8 +245,8 @@ def test_a_download_is_announced_and_a_failed_one_names_the_way_out(monkeypatch,
         assert "Downloading" in caplog.text
         raise ConnectionError
 
-    monkeypatch.setattr(checkpoints.huggingface_hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(checkpoints.huggingface_hub, "hf_hub_download", offline)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(FeaturestoreError, match=r"\(ConnectionError\).*local checkpoint"):
         ClipEncoder("ViT-B-32/openai")
 

@@ -12,7 +12,7 @@ from featurestore.images import samples
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
 
-@pytest.mark.parametrize(("precision", "mean", "least"), [("exact", 0.99999, 0.99999), ("fast", 0.9995, 0.995)])
+@pytest.mark.parametrize(("precision", "mean", "least"), [("exact", 0.99999, 0.99999), ("fast", 0.9995, 0.997)])
 def test_cuda_agrees_with_the_cpu(tmp_path, precision, mean, least):
     torch.manual_seed(0)
     save_file(open_clip.create_model("ViT-B-32-quickgelu").state_dict(), "weights.safetensors")

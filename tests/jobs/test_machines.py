@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import open_clip
 import pytest
@@ -17,6 +18,7 @@ from featurestore.errors import FeaturestoreError
 from featurestore.images import samples
 from featurestore.images.preparing import fit
 from featurestore_jobs import checkpoints
+from featurestore_jobs.arithmetic import TorchArithmetic
 from featurestore_jobs.clip_encoder import ClipEncoder
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 64, 64, 3), np.uint8)
@@ -51,19 +53,19 @@ def test_a_tokenizer_of_other_files_loads(tiny_model, file, monkeypatch):
 
     def download(name, file, **options):
         if not (repo / file).exists():
-            raise checkpoints.huggingface_hub.errors.EntryNotFoundError(file)
+            raise huggingface_hub.errors.EntryNotFoundError(file)
         return shutil.copy(repo / file, write("downloaded/.keep", "").parent)
 
-    monkeypatch.setattr(checkpoints.huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     encoder = ClipEncoder(edited(tiny_model, text_cfg={"hf_tokenizer_name": "someone/words"}))
-    assert encoder._tokenizer(["a photo"])[0, :4].tolist() == [2, 5, 6, 3]
+    assert encoder._stock.tokenizer(["a photo"])[0, :4].tolist() == [2, 5, 6, 3]
 
 
 def test_a_tokenizer_is_tried_before_any_image_is_encoded(tiny_model, photos, monkeypatch):
     def absent(*arguments, **options):
-        raise checkpoints.huggingface_hub.errors.EntryNotFoundError("absent")
+        raise huggingface_hub.errors.EntryNotFoundError("absent")
 
-    monkeypatch.setattr(checkpoints.huggingface_hub, "hf_hub_download", absent)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", absent)
     model = edited(tiny_model, text_cfg={"hf_tokenizer_name": "someone/absent"})
     with pytest.raises(FeaturestoreError, match="someone/absent"):
         fs.embed("store", photos, name="photos", model=model)
@@ -97,19 +99,12 @@ def test_a_gpu_that_cannot_run_gives_way_to_the_cpu(tiny_model, monkeypatch, cap
 
 def test_a_cpu_that_runs_out_of_memory_gets_smaller_batches(tiny_model):
     encoder = ClipEncoder(tiny_model, precision="exact", device="cpu")
-    expected, tower = encoder.encode_images(PIXELS), encoder._image_tower
-    encoder._image_tower = lambda batch: torch.empty(2**60, dtype=torch.uint8) if len(batch) > 3 else tower(batch)
+    expected, tower = encoder.encode_images(PIXELS), encoder._images.chosen
+    encoder._images.chosen = lambda batch: torch.empty(2**60, dtype=torch.uint8) if len(batch) > 3 else tower(batch)
     np.testing.assert_allclose(encoder.encode_images(PIXELS), expected, atol=1e-5)
 
 
 def test_a_model_that_does_not_fit_its_device_is_explained(tiny_model, monkeypatch):
-    load_model = checkpoints.load_model
-
-    def too_large(checkpoint):
-        model = load_model(checkpoint)
-        model.to = lambda device: torch.empty(2**60, dtype=torch.uint8)
-        return model
-
-    monkeypatch.setattr(checkpoints, "load_model", too_large)
+    monkeypatch.setattr(TorchArithmetic, "array", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(FeaturestoreError, match="memory"):
         ClipEncoder(tiny_model, device="cpu")

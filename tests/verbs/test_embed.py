@@ -15,12 +15,13 @@ import featurestore as fs
 from fakes import ColourEncoder, picture, vector_of, write
 from featurestore.errors import FeaturestoreError
 from featurestore.images import sources
+from featurestore.plumbing import local_cache
 from featurestore_jobs import extraction
 
 
 @pytest.fixture(autouse=True)
 def _files_are_remembered_at_once(monkeypatch):
-    monkeypatch.setattr(sources, "_SETTLE_NS", 0)
+    monkeypatch.setattr(local_cache, "_SETTLE_NS", 0)
 
 
 def column(store, name, dataset="photos"):

@@ -22,8 +22,7 @@ from featurestore import limits
 from featurestore.analyses.search import Query, examples_query
 from featurestore.analyses.search import search as search_view
 from featurestore.api.info import list_datasets
-from featurestore.encoders.backends import NoEncoderError
-from featurestore.encoders.identity import Identity, Pixels, Profile, differences
+from featurestore.encoders.identity import Identity, NoEncoderError, Pixels, Profile, differences
 from featurestore.errors import DamagedError, FeaturestoreError
 from featurestore.images.failures import UnreadableError
 from featurestore.images.preparing import prepare
@@ -31,7 +30,7 @@ from featurestore.keys import Kind, key_of
 from featurestore.results import plain
 from featurestore.store import kinds
 from featurestore.store.binding import ReplacedError
-from featurestore.store.encoder_choice import get_encoder
+from featurestore.store.encoder_choice import get_text_encoder
 from featurestore.store.store import Store
 from featurestore.view.neighbours import warm_neighbours
 from featurestore.view.where import narrow, where_files
@@ -77,7 +76,7 @@ def _json(value: object) -> Response:
 def _prepared(data: bytes, identity: Identity) -> Pixels:
     """Other forms than JPEG can have transparency or deep pixels, which take twice the memory on their way."""
     most = limits.REQUEST_PIXELS if data.startswith(b"\xff\xd8") else limits.REQUEST_PIXELS // 2
-    return prepare(data, identity.preprocessing, identity.precision, most_pixels=most).pixels
+    return prepare(data, identity.preprocessing, most_pixels=most).pixels
 
 
 def create_app(store: Store, *, token: str = "", read_only: bool = False) -> FastAPI:
@@ -121,7 +120,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
         return refusal(422, "; ".join(causes))
 
     def identity() -> Identity:
-        return store.identity() or get_encoder(store).identity
+        return store.identity() or get_text_encoder(store).identity
 
     async def embed(kind: Kind, files: list[bytes], prepare: Callable[[int], Any]) -> list[Answer]:
         keys = [key_of(data) for data in files]

@@ -19,7 +19,7 @@ from featurestore.plumbing.objects import NotWritableError, OccupiedError
 from featurestore.store import compaction
 from featurestore.store.binding import ReplacedError
 from featurestore.store.cache import SERVICE_OWNER
-from featurestore.store.encoder_choice import get_encoder, profile_of
+from featurestore.store.encoder_choice import get_encoder, get_text_encoder, profile_of
 from featurestore.store.store import Store
 from featurestore.vectors import Vectors, widen
 
@@ -135,10 +135,11 @@ class Embedder:
         cache.refresh()
         answers = self.cached(kind, list(inputs))
         if new := {key: value for key, value in inputs.items() if key not in answers}:
-            encoder = get_encoder(self.store)
             if kind == "texts":
+                encoder = get_text_encoder(self.store)
                 vectors, cut = encoder.encode_texts(list(new.values()))
             else:
+                encoder = get_encoder(self.store)
                 vectors, cut = encoder.encode_images(np.stack(list(new.values()))), np.zeros(len(new), bool)
             # Rounded as the store will round them, so that an answer never changes.
             vectors = widen(checked(vectors, encoder).astype(cache.dtype))
@@ -169,7 +170,7 @@ class Embedder:
             self._unwritten = {"texts": {}, "images": {}}
 
     def _store_unwritten(self) -> None:
-        encoder = get_encoder(self.store)
+        encoder = get_text_encoder(self.store)
         self.store.bind(profile_of(encoder), encoder.model)
         self._writes += 1
         for kind, answers in self._unwritten.items():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import uvicorn
 
-from featurestore.encoders.backends import NoEncoderError
+from featurestore.encoders.identity import NoEncoderError
 from featurestore.errors import FeaturestoreError
 from featurestore.store.encoder_choice import get_encoder
 from featurestore.store.store import Store
@@ -30,8 +30,8 @@ def run_service(
             ) from error
         try:
             get_encoder(store)
-        except NoEncoderError:
-            log.warning("This install has no torch, so only cached vectors are served.")
+        except NoEncoderError as error:
+            log.warning("%s Cached vectors are served, and new texts where the model allows.", error)
         app = create_app(store, token=token, read_only=read_only)
         listener.listen(MOST_CONNECTIONS)
         on_ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")

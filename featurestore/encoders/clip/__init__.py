@@ -1,0 +1,1 @@
+"""open_clip's standard transformers, as far as they can be had without torch."""

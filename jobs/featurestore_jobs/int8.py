@@ -1,0 +1,94 @@
+"""The products that follow a norm, 7 of every 12, in 8 bits on an x86 CPU. It needs no calibration images.
+
+The residual stream is turned by a fixed rotation, which folds into the weights. That spreads its few huge channels over
+all, so a normed token is close to a standard normal sample, whatever the image. One scale then fits every token, and
+the norm itself does the scaling. The class token, which is the output, stays in floats. So do the other products: they
+would need a scale for each token, which costs what 8 bits save.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from featurestore.encoders.clip.transformer import NORM_EPSILON, Layer, Step
+from featurestore_jobs.arithmetic import Linear, TorchArithmetic, onednn_options
+
+_STEPS_A_DEVIATION = 30.0  # So values are clipped at 4.3 deviations.
+_ZERO = 128
+_LARGEST_WEIGHT = 127
+
+
+def _rotation(width: int) -> Tensor:
+    """Orthogonal, and it leaves the vector of ones as it is, so that it commutes with a layer norm."""
+    ones = torch.full((width, 1), width**-0.5)
+    drawn = torch.randn(width, width - 1, generator=torch.Generator().manual_seed(0))
+    first, second = (torch.linalg.qr(torch.cat([ones, rest], dim=1))[0][:, 1:] for rest in (drawn, drawn.flip(0, 1)))
+    return first @ second.T + ones @ ones.T
+
+
+def _weight_steps(weight: Tensor) -> Tensor:
+    """Without VNNI, the CPU adds each pair of neighbouring products in 16 bits, so a pair of weights must fit too."""
+    largest = weight.abs().amax(dim=1)
+    has_vnni = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_vnni"]
+    if not has_vnni:
+        largest = torch.maximum(largest, (weight[:, ::2] + weight[:, 1::2]).abs().amax(dim=1))
+    return largest.clamp_min(torch.finfo().tiny) / _LARGEST_WEIGHT
+
+
+class _Int8Linear:
+    """A product on bytes, each of which stands for `step` × (byte − `zero`)."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, activation: str = "none") -> None:
+        steps = _weight_steps(weight)
+        packed = torch.ops.onednn.qlinear_prepack(weight.div(steps[:, None]).round_().to(torch.int8), None)
+        self._matrix = (packed, steps, torch.zeros(len(weight), dtype=torch.int64), bias)
+        self._output = (1.0, 0, dtype, *onednn_options(activation))
+
+    def __call__(self, levels: Tensor, step: float, zero: int) -> Tensor:
+        return torch.ops.onednn.qlinear_pointwise(levels, step, zero, *self._matrix, *self._output)
+
+
+class Int8Arithmetic(TorchArithmetic):
+    """For streams of shape (n, tokens, width) with the class token first. `dtype` is for what stays in floats."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, width: int) -> None:
+        super().__init__(device, dtype)
+        rotation = _rotation(width)
+        self._turn, self._turn_back = (Linear(matrix, None, torch.float32) for matrix in (rotation.T, rotation))
+        self._gain = torch.full((width,), _STEPS_A_DEVIATION)
+        self._shift = torch.full((width,), _ZERO + 0.5)  # The cast rounds down.
+
+    def enter(self, x: Tensor) -> Tensor:
+        return self._turn(x)
+
+    def leave(self, x: Tensor) -> Tensor:
+        return self._turn_back(x)
+
+    def pixel_reader(self, product: Layer) -> Step:
+        """Pixels are bytes already. A second product makes up for the rounding of the weights."""
+        weight, bias = map(self.array, product)
+        steps = _weight_steps(weight)[:, None]
+        rest = weight - (weight / steps).round() * steps
+        coarse, fine = _Int8Linear(weight, bias, torch.float32), _Int8Linear(rest, None, torch.float32)
+        return lambda pixels: coarse(pixels, 1.0, 0).add_(fine(pixels, 1.0, 0))
+
+    def writer(self, product: Layer) -> Step:
+        weight, bias = map(self.array, product)
+        return Linear(self._turn(weight.T).T, self._turn(bias[None])[0], self.dtype)
+
+    def reader(self, norm: Layer, product: Layer, activation: str = "none") -> Step:
+        gain, shift, weight, bias = map(self.array, (*norm, *product))
+        weight, bias = self._turn(weight * gain), bias + weight @ shift
+        in_floats = Linear(weight, bias, self.dtype, activation)
+        in_bytes = _Int8Linear(weight, bias, self.dtype, activation)
+
+        def step(x: Tensor) -> Tensor:
+            first = in_floats(F.layer_norm(x[:, :1], gain.shape, eps=NORM_EPSILON))
+            if x.shape[1] == 1:
+                return first
+            levels = F.layer_norm(x, gain.shape, self._gain, self._shift, NORM_EPSILON).clamp_(0, 255).to(torch.uint8)
+            result = in_bytes(levels, 1 / _STEPS_A_DEVIATION, _ZERO)
+            result[:, :1] = first
+            return result
+
+        return step
