@@ -6,9 +6,10 @@ from evaluation import evaluate, large_audit, measures
 from extraction import clip_retrieval, decoding_rate, gpu, large_photos, new_texts, photos, ten_more, texts
 from service import service
 from upkeep import appends, exports, sync
+from verbs import verbs_large, verbs_small
 from workspace import run_parts
 
 if __name__ == "__main__":
     encoding = (photos, clip_retrieval, ten_more, large_photos, new_texts, texts, decoding_rate, gpu)
-    analysing = (startup, eurosat, imagenet, million, ten_million, evaluate, large_audit)
+    analysing = (startup, eurosat, imagenet, million, ten_million, evaluate, large_audit, verbs_small, verbs_large)
     run_parts(__doc__, *encoding, measures, *analysing, sync, appends, exports, service, abuse)
