@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from featurestore.api.evaluate import evaluate_boxes as evaluate_boxes
     from featurestore.api.evaluate import evaluate_masks as evaluate_masks
     from featurestore.api.explain import explain as explain
+    from featurestore.api.explore import explore as explore
     from featurestore.api.export import export as export
     from featurestore.api.export import read as read
     from featurestore.api.history import remove as remove
@@ -47,7 +48,7 @@ _MODULES = {
     "Store": "store.store",
     "demo": "demonstration",
     **{name: f"api.{name}" for name in ("annotate", "cluster", "compare", "embed", "embed_text", "explain")},
-    **{name: f"api.{name}" for name in ("audit", "drift", "import_vectors", "info", "search", "serve")},
+    **{name: f"api.{name}" for name in ("audit", "drift", "explore", "import_vectors", "info", "search", "serve")},
     **dict.fromkeys(("calibrate", "score", "why"), "api.score"),
     **dict.fromkeys(("generate_concepts", "select_concepts"), "api.concepts"),
     **dict.fromkeys(("evaluate_boxes", "evaluate_masks"), "api.evaluate"),

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from featurestore_jobs.clip_encoder import ClipEncoder as ClipEncoder
+    from featurestore_jobs.explorer.server import run_explorer as run_explorer
+    from featurestore_jobs.explorer.session import Inputs as Inputs
     from featurestore_jobs.extraction import Job as Job
     from featurestore_jobs.extraction import extract as extract
     from featurestore_jobs.ray_extraction import extract_on_ray as extract_on_ray
@@ -15,6 +17,8 @@ else:
         "Job": "extraction",
         "extract": "extraction",
         "extract_on_ray": "ray_extraction",
+        "Inputs": "explorer.session",
+        "run_explorer": "explorer.server",
         "run_service": "service.server",
     }
 

@@ -18,7 +18,7 @@ from hypothesis import HealthCheck, settings
 import featurestore as fs
 from fakes import CONCEPTS, ColourEncoder, write, write_photos
 from featurestore_cli import main
-from servers import Minio, served
+from servers import COMMAND, Minio, served
 
 ROOT = Path(__file__).parents[1]
 
@@ -216,3 +216,19 @@ def eurosat_sample(data, tmp_path_factory):
         with tarfile.open(path, "r|xz") as archive:
             archive.extractall(folder, (member for member in archive if member.name in wanted), filter="data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo's folder, which tests must copy before they change it, and its finished process."""
+    folder = tmp_path_factory.mktemp("demo")
+    return folder, subprocess.run([COMMAND, "demo", folder], capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=flags)

@@ -1,16 +1,21 @@
-"""Real servers on loopback: MinIO, and the service."""
+"""Real servers on loopback: MinIO, the service and the explorer."""
 
+import json
 import os
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import uvicorn
 
 from featurestore_jobs.service.app import create_app
+
+COMMAND = Path(sys.executable).with_name("featurestore")
 
 
 def free_port():
@@ -66,3 +71,14 @@ def served(store, **options):
     finally:
         server.should_exit = True
         thread.join()
+
+
+@contextmanager
+def explorer(*arguments):
+    """The explorer's address, while its command runs. A later --port wins."""
+    command = [COMMAND, "explore", "--port", "0", "--no-browser", "--json", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield json.loads(process.stdout.readline())["url"]
+        finally:
+            process.kill()

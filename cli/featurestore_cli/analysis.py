@@ -177,7 +177,7 @@ def explain(
         list[str] | None,
         Option(metavar="NAME", help="Also print the sentences of verified, tops, pdiff, setdiff or fpdiff."),
     ] = None,
-    by: Annotated[str | None, Option(metavar="COLUMN", help="Explain each of its values on its own.")] = None,
+    by: o.By = None,
     group: o.Group = None,
     where: o.Where = None,
     column: o.Column = None,

@@ -1,5 +1,6 @@
 """Commands that put vectors into a store, or take them out."""
 
+from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,13 +46,16 @@ def _show_demo(result: "Demo") -> None:
     say()
     analysis_output.findings(result.explain)
     say()
-    say(f"Open the reports: {' and '.join(map(quote, result.reports))}")
-    say()
     say("For your own images, with a subfolder for each class if you have labels:")
     say("  featurestore embed features.zarr my-photos --name mine")
     say("  featurestore explain features.zarr mine --predictions my-model.csv --report explain.html")
     say("  featurestore score features.zarr mine --concepts concepts.json --review 5% --out review.csv")
     say(f"{result.folder} has examples of both files: predictions.csv and concepts.json.")
+    say()
+    say(f"The demo's reports are {' and '.join(map(quote, result.reports))}.")
+    say("To look through its findings and images in a browser, run:")
+    concepts = str(Path(result.folder, "concepts.json"))
+    say(f"  featurestore explore {quote(result.store)} photos --concepts {quote(concepts)}")
 
 
 @app.command(epilog="Example: featurestore demo")
@@ -155,7 +159,7 @@ def embed_text(
     encoder: o.Encoder = None,
     json: o.Json = False,
 ) -> None:
-    """Cache texts, so that a later analysis needs no torch."""
+    """Cache texts, so that later analyses need no model."""
     result = fs.embed_text(
         fs.Store(store, encoder=encoder, device=device),
         name,

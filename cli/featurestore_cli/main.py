@@ -12,13 +12,15 @@ from typing import Annotated, NoReturn
 from typer import Exit, Option, Typer, TyperException
 
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore_cli import analysis, checks, embedding, evaluation, upkeep
+from featurestore_cli import analysis, checks, embedding, evaluation, exploring, upkeep
+from featurestore_cli.overview import GroupedByJob
 from featurestore_cli.terminal import Notices, inert
 
 _INTERRUPTED = 130
 _OBJECTS_A_COLLECTION = 200_000
 
 app = Typer(
+    cls=GroupedByJob,
     help="Embed images and texts once, then ask when and why a vision model fails.",
     epilog="Example: featurestore demo",
     add_completion=False,
@@ -26,7 +28,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for commands in (embedding, evaluation, analysis, checks, upkeep):
+for commands in (embedding, evaluation, analysis, exploring, checks, upkeep):
     app.add_typer(commands.app)
 
 

@@ -69,10 +69,11 @@ Column = Annotated[
     list[str] | None,
     Option(metavar="ROLE=HEADING", help="Which column of a table is the id, label, confidence, performance and so on."),
 ]
+By = Annotated[str | None, Option(metavar="COLUMN", help="Explain each of its values on its own.")]
 Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows with one value, such as a video's, are one unit.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same result.")]
 Out = Annotated[str | None, Option(metavar="FILE", help="Write the images' rows as .csv, .tsv or .parquet.")]
 Report = Annotated[str | None, Option(metavar="FILE.html", help="Write a self-contained page.")]
-Images = Annotated[str | None, Option(metavar="DIR", help="Where the report's pictures are, if the source moved.")]
-Truth = Annotated[str | None, Option(metavar="DIR", help="True masks, to show under the report's pictures.")]
+Images = Annotated[str | None, Option(metavar="DIR", help="Where the pictures are, if the source moved.")]
+Truth = Annotated[str | None, Option(metavar="DIR", help="True masks, to show under the pictures.")]
 Predicted = Annotated[str | None, Option(metavar="DIR", help="Predicted masks, to show beside the true ones.")]

@@ -84,11 +84,10 @@ def _confidence_changes(old: Verdict, new: Verdict, units: Units, seed: int) -> 
 
 
 def _class_changes(labels: Categories, was: Floats, now: Floats) -> list[ClassChange]:
-    rows = ~np.isnan(was + now) & (labels.codes >= 0)
-    size, before, after = (np.bincount(labels.codes[rows], weights) for weights in (None, was[rows], now[rows]))
+    codes = np.where(np.isnan(was + now), -1, labels.codes)
+    (size, before), (_, after) = (Outcome(values).means_by(codes, len(labels.names)) for values in (was, now))
     changes = [
-        ClassChange(labels.names[at], int(size[at]), float(before[at] / size[at]), float(after[at] / size[at]))
-        for at in np.flatnonzero(size)
+        ClassChange(labels.names[at], int(size[at]), float(before[at]), float(after[at])) for at in np.flatnonzero(size)
     ]
     return sorted(changes, key=lambda one: -abs(one.after - one.before))
 

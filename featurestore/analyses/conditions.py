@@ -27,7 +27,7 @@ _ROLES = ("confidence", "entropy", "prediction", "correct", "performance", "revi
 _OF_THE_OUTCOME = (
     r"m?iou|dice|f1|m?ap\d*|precision|recall|acc(uracy)?|loss|err(ors?)?|(in)?correct|wrong|mistakes?|conf(idence)?|"
     r"probs?|proba|probabilit(y|ies)|logits?|entropy|preds?|predict(ed|ion)s?|performance|top\d+|found|missed|false|"
-    r"[tf][pn]|review|finding|outcome|uncertainty|r?mse|mae|psnr|ssim|suggested"
+    r"[tf][pn]|review(ed)?|finding|outcome|uncertainty|r?mse|mae|psnr|ssim|suggested"
 )
 _ALSO_IN_PREDICTIONS = r"scores?|margin|rank|hits?|matched|detections?|output|before|after"
 _IN_STEP, _ROWS_A_VALUE = 0.9, 5
@@ -160,7 +160,7 @@ def _dated(column: str, groups: Categories) -> list[tuple[Condition, Indices]]:
     ]
 
 
-def _one_spelling(groups: Categories) -> Categories:
+def one_spelling(groups: Categories) -> Categories:
     """As `--where` does, this takes dock and Dock for one value, and 7 and 7.0."""
     first: dict[object, int] = {}
     numbers = as_numbers(pa.array(groups.names, pa.string())).tolist()
@@ -175,7 +175,7 @@ def _one_spelling(groups: Categories) -> Categories:
 def _column(view: View, name: str) -> _Column:
     cells = view.column(name)
     groups = Categories.of(pc.if_else(pc.is_finite(cells), cells, None) if pa.types.is_floating(cells.type) else cells)
-    groups = groups if name == "label" else _one_spelling(groups)
+    groups = groups if name == "label" else one_spelling(groups)
     names = pa.array(groups.names, pa.string())
     distinct = as_numbers(names)
     is_number = (

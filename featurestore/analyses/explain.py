@@ -20,6 +20,7 @@ from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.subject import Subject
+from featurestore.scoring.verdicts import Outcome
 from featurestore.tables.reader import TableLike
 from featurestore.tables.roles import NO_ROLES, Roles
 from featurestore.tables.table import heading
@@ -67,16 +68,13 @@ class Explanations(Result):
 
     @cached_property
     def table(self) -> pa.Table:
-        names = [one.name if one.by is None else f"[{one.by}] {one.name}" for one in self.findings]
+        names = [one.title for one in self.findings]
         return members_table(self.ids, names, [one.rows for one in self.findings])
 
 
 def _class_results(labels: Categories, values: Floats) -> list[ClassResult]:
-    known = ~np.isnan(values) & (labels.codes >= 0)
-    sizes, totals = (np.bincount(labels.codes[known], weights) for weights in (None, values[known]))
-    found = [
-        ClassResult(labels.names[at], int(sizes[at]), float(totals[at] / sizes[at])) for at in np.flatnonzero(sizes)
-    ]
+    sizes, means = Outcome(values).means_by(labels.codes, len(labels.names))
+    found = [ClassResult(labels.names[at], int(sizes[at]), float(means[at])) for at in np.flatnonzero(sizes)]
     return sorted(found, key=lambda one: one.performance)
 
 

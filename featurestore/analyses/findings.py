@@ -12,7 +12,7 @@ from featurestore.analyses.slicing import EXAMPLES, Slicer, typical
 from featurestore.analyses.tested import Tested
 from featurestore.analyzers.evidence import Gap, Population
 from featurestore.analyzers.naming import Group
-from featurestore.scoring.verdicts import Verdict
+from featurestore.scoring.verdicts import VERDICT_COLUMNS, Verdict
 from featurestore.vectors import Floats, Indices, Mask
 from featurestore.view.categories import Categories
 from featurestore.view.view import Units, View
@@ -58,6 +58,10 @@ class Finding:
     others: list[Case]
     rows: Indices = field(repr=False, compare=False)
     """Places in the dataset."""
+
+    @property
+    def title(self) -> str:
+        return self.name if self.by is None else f"[{self.by}] {self.name}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +128,9 @@ class FindingMaker:
         conditions = [Condition("prediction", "=", taken_for)]
         conditions.insert(0, Condition("correct", "=", "false") if label is None else Condition("label", "=", label))
         found = self._finding("confusion", f"{label or 'others'} taken for {taken_for}", members, among, gap)
-        return replace(found, where=[one.text for one in conditions] if "prediction" in self.view.joined else [])
+        stored = set(self.view.own_columns).difference(self.view.joined)
+        is_shadowed = not stored.isdisjoint(VERDICT_COLUMNS)
+        return replace(found, where=[] if is_shadowed else [one.text for one in conditions])
 
     def find(self, tested: Tested, groups: list[Group], doubt: float) -> list[Finding]:
         """If nothing matters, any is found with a chance of at most `doubt`."""

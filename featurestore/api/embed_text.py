@@ -1,4 +1,4 @@
-"""`embed-text`: fill the cache, so that a later analysis needs no torch."""
+"""`embed-text`: fill the cache, so that a later analysis needs no model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

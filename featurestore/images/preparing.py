@@ -89,9 +89,9 @@ def prepare_boxes(photo: Image.Image, boxes: Sequence[str], preprocessing: Prepr
         yield Prepared(pixels, photo, _measured(pixels, shown, preprocessing, (right - left, bottom - top)))
 
 
-def thumbnail(image: Image.Image, box: str | None = None) -> bytes:
+def thumbnail(image: Image.Image, box: str | None = None, side: int = THUMBNAIL_SIDE) -> bytes:
     """A small JPEG with none of the original's metadata."""
-    scale = min(1.0, THUMBNAIL_SIDE / max(image.size))
+    scale = min(1.0, side / max(image.size))
     small = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), reducing_gap=2)
     small.info = {}
     if box:

@@ -102,10 +102,13 @@ def join_predictions(whole: View, given: Predictions, label_map: Lists) -> OwnMo
         )
     if disagreements:
         notice(f"{disagreements:,} labels in {given.name} disagree with the dataset's, and are used.")
+    verdict = _verdict(given, table_row[table_row >= 0], labels, label_map)
+    if "correct" not in view.joined and verdict.known.any():
+        view = view.with_cells({"correct": lambda: verdict.columns()["correct"]})
     return OwnModel(
         name=Path(given.name).name,
         view=view,
-        verdict=_verdict(given, table_row[table_row >= 0], labels, label_map),
+        verdict=verdict,
         unknown_rows=int((places < 0).sum()),
         label_disagreements=disagreements,
         from_entropy=given.from_entropy,

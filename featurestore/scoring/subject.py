@@ -3,18 +3,20 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from featurestore.errors import FeaturestoreError
 from featurestore.scoring.labels import without_placeholders
 from featurestore.scoring.options import ChosenSetup, ScoringOptions, choose_setup
 from featurestore.scoring.own_model import OwnModel, join_predictions
+from featurestore.scoring.verdicts import VERDICT_COLUMNS
 from featurestore.scoring.zero_shot import ZeroShot
 from featurestore.store.setups import Setup
 from featurestore.tables.predictions import read_predictions
 from featurestore.tables.roles import Roles
 from featurestore.view.categories import Categories
 from featurestore.view.view import View
-from featurestore.view.where import narrow
+from featurestore.view.where import conditions_of, narrow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,13 +50,25 @@ def _selected(view: View, options: ScoringOptions, roles: Roles, among: View | N
     return view.filter(among.from_dataset(view.in_dataset()) >= 0)
 
 
+def _with_votes(whole: View, chosen: ChosenSetup, options: ScoringOptions) -> View:
+    """With ORCA-R's results as columns, for a --where that names one. Columns of the dataset's own keep their names."""
+    named = {condition.column for condition in conditions_of(options.where)}
+    wanted = named.intersection(VERDICT_COLUMNS).difference(whole.own_columns)
+    if not wanted:
+        return whole
+    labels = without_placeholders(whole.labels, chosen.setup.label_map)
+    zero_shot = ZeroShot(replace(whole), labels, chosen, allow_seen=options.allow_seen)
+    columns = zero_shot.judged(zero_shot.vote(max(chosen.setup.sweep))).columns()
+    return whole.with_columns({name: partial(columns.__getitem__, name) for name in wanted.intersection(columns)})
+
+
 def make_subject(whole: View, options: ScoringOptions, *, among: View | None = None) -> Subject:
     """The rows are those that the options select, or else those `among` another view's."""
     roles, given = Roles.of(options.column), options.predictions
     chosen = choose_setup(whole.store, options, needed=given is None)
     model, uncovered, table_arguments = None, 0, []
     if given is None:
-        view = _selected(whole, options, roles, among)
+        view = _selected(_with_votes(whole, chosen, options), options, roles, among)
     else:
         model = join_predictions(whole, read_predictions(given, roles), chosen.setup.label_map)
         view = _selected(model.view, options, roles, among)

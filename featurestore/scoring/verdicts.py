@@ -3,10 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from featurestore.analyzers.metrics import Metrics, graded_metrics, metrics
 from featurestore.vectors import Floats, Indices, Mask
 from featurestore.view.categories import Categories
+
+VERDICT_COLUMNS = ("prediction", "confidence", "correct")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,13 @@ class Outcome:
     def mean(self, rows: Indices | slice = slice(None)) -> float | None:
         values = self.values[rows]
         return None if np.isnan(values).all() else float(np.nanmean(values))
+
+    def means_by(self, codes: Indices, count: int, rows: Indices | slice = slice(None)) -> tuple[Indices, Floats]:
+        """For each of `count` groups, how many of these rows are known, and their mean. A code of -1 is no group."""
+        values = self.values[rows]
+        known = ~np.isnan(values) & (codes >= 0)
+        sizes, totals = (np.bincount(codes[known], weights, count) for weights in (None, values[known]))
+        return sizes, np.where(sizes, totals / np.maximum(sizes, 1), np.nan)
 
     @property
     def best(self) -> float | None:
@@ -60,6 +70,17 @@ class Verdict:
     def judged_by(self) -> Outcome:
         """What a confidence is measured against: being right, where that is known."""
         return Outcome(self.correct) if self.known.any() else self.outcome
+
+    def columns(self) -> dict[str, pa.Array]:
+        """What it says of each image, under the names that tables give that."""
+        found = {}
+        if self.predicted:
+            found["prediction"] = self.predicted.cells()
+        if self.has_confidence:
+            found["confidence"] = pa.array(self.confidence)
+        if self.known.any():
+            found["correct"] = pa.array(self.correct == 1, mask=~self.known)
+        return found
 
     def take(self, rows: Indices) -> "Verdict":
         return replace(

@@ -17,7 +17,7 @@ from featurestore.encoders.identity import (
 )
 from featurestore.errors import FeaturestoreError
 from featurestore.keys import Kind
-from featurestore.plumbing.objects import DECLARATION, NotWritableError
+from featurestore.plumbing.objects import DECLARATION, NotWritableError, OccupiedError
 from featurestore.plumbing.sealing import MissingError
 from featurestore.store.backends import open_objects
 from featurestore.store.binding import Declaration
@@ -106,6 +106,16 @@ class Store:
         except BaseException:
             self._caches = {}
             raise
+
+    def refusal_to_write(self) -> str | None:
+        """Why the store takes no writes, found by trying. One that is only busy takes them."""
+        try:
+            with self.writing(wait=False), self.records.leases.writing():
+                return None
+        except OccupiedError:
+            return None
+        except (NotWritableError, OSError) as error:
+            return str(error)
 
     def check_vacant(self) -> None:
         """Refuse to make a store among other files, as when STORE and SOURCE are swapped."""

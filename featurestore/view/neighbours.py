@@ -71,11 +71,7 @@ class Neighbours:
     def _can_be_kept(self) -> bool:
         """An HDF5 file would have to be written anew."""
         store = self.view.store
-        with suppress(NotWritableError, OSError):
-            if not store.objects.one_writer:
-                with store.writing(), store.records.leases.writing():
-                    return True
-        return False
+        return not store.objects.one_writer and not store.refusal_to_write()
 
     def _load(self) -> tuple[IndexRecord, InvertedIndex]:
         store, version, vectors = self.view.store, self.view.version, self.view.vectors

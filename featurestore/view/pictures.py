@@ -1,8 +1,9 @@
-"""Small pictures for a report. One is shown only if its bytes have the row's hash."""
+"""Pictures for a report or the explorer. One is shown only if its bytes have the row's hash."""
 
 import base64
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ from featurestore.store.thumbnails import read_thumbnails
 from featurestore.tables.ids import places_of
 from featurestore.view.view import View
 
+Listing = Callable[[str], list[SourceFile]]
+
 
 def _is_on_this_machine(place: str) -> bool:
     return (PurePosixPath(place).is_absolute() and not place.startswith("//")) or place[1:3] == ":\\"
@@ -47,24 +50,28 @@ def _at_their_paths(place: str, ids: Collection[str]) -> list[SourceFile]:
     return list(files.values())
 
 
-def _looked_up(place: str, origin: Origin, ids: Collection[str]) -> Iterator[SourceFile]:
+def _listing(place: str) -> list[SourceFile]:
+    return find_images(place, Patterns()).files
+
+
+def _looked_up(place: str, origin: Origin, ids: Collection[str], listing: Listing) -> Iterator[SourceFile]:
     """The files for ids that are no paths: a table says where they are, or else they are somewhere in the shards."""
     for name in origin.files:
         if ".." not in name.split("/"):
             with suppress(FeaturestoreError):
-                listed = find_images(place if place.endswith(f"/{name}") else f"{place}/{name}", Patterns()).files
+                listed = listing(place if place.endswith(f"/{name}") else f"{place}/{name}")
                 yield from (f for f in listed if (f.shard or f.name in ids) and _is_on_this_machine(f.location))
 
 
-def _candidates(origin: Origin, ids: list[str], *, named_by_user: bool) -> Iterator[SourceFile]:
+def _candidates(origin: Origin, ids: list[str], listing: Listing, *, named_by_user: bool) -> Iterator[SourceFile]:
     """A place that only the store names is never listed, and never fetched from if it isn't on this machine."""
     place, paths = origin.location.rstrip("/"), {id.removeprefix(origin.prefix) for id in ids}
     if named_by_user or _is_on_this_machine(place):
         yield from _at_their_paths(place, paths)
-        yield from _looked_up(place, origin, paths)
+        yield from _looked_up(place, origin, paths, listing)
     if named_by_user:
         with suppress(FeaturestoreError):
-            yield from (file for file in find_images(place, Patterns()).files if file.shard or file.name in paths)
+            yield from (file for file in listing(place) if file.shard or file.name in paths)
 
 
 class _Shown(NamedTuple):
@@ -75,7 +82,7 @@ class _Shown(NamedTuple):
     box: str
 
 
-def _originals(files: Iterable[SourceFile], wanted: set[_Shown]) -> dict[_Shown, bytes]:
+def _originals(files: Iterable[SourceFile], wanted: set[_Shown], side: int) -> dict[_Shown, bytes]:
     found: dict[_Shown, bytes] = {}
     for file in files:
         with suppress(FeaturestoreError, ValueError):
@@ -83,21 +90,33 @@ def _originals(files: Iterable[SourceFile], wanted: set[_Shown]) -> dict[_Shown,
                 key = key_of(picture.data) if isinstance(picture.data, bytes) else None
                 for one in (one for one in wanted if one.file == key and one not in found):
                     assert isinstance(picture.data, bytes)
-                    found[one] = _small(picture.data, Reading.parse(one.decoding), one.box)
+                    found[one] = _small(picture.data, side, Reading.parse(one.decoding), one.box)
                 if len(found) == len(wanted):
                     return found
     return found
 
 
-def _small(data: bytes, reading: Reading | None = None, box: str = "") -> bytes:
-    return thumbnail(decode(data, reading, needed=THUMBNAIL_SIDE), box)
+def _small(data: bytes, side: int, reading: Reading | None = None, box: str = "") -> bytes:
+    return thumbnail(decode(data, reading, needed=side), box, side)
 
 
 def _data_url(kind: str, data: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def find_pictures(view: View, ids: Collection[str], folder: PathLike | None) -> dict[str, str]:
+def remembering_listing() -> Listing:
+    """For a caller that asks again and again."""
+    return cache(_listing)
+
+
+def find_pictures(
+    view: View,
+    ids: Collection[str],
+    folder: PathLike | None,
+    *,
+    side: int = THUMBNAIL_SIDE,
+    listing: Listing = _listing,
+) -> dict[str, str]:
     """A data URL for each id that has a picture: in `folder`, where it was embedded, or among the thumbnails."""
     dataset = view.dataset
     rows = dataset.table.filter(pc.is_in(dataset.ids, pa.array(list(ids), pa.string()))).to_pylist()
@@ -116,18 +135,18 @@ def find_pictures(view: View, ids: Collection[str], folder: PathLike | None) -> 
     for origin, named_by_user in places:
         if missing := {id: one for id, one in shown.items() if one not in found}:
             photos = [id.rpartition("#")[0] if one.box else id for id, one in missing.items()]
-            files = _candidates(origin, photos, named_by_user=named_by_user)
+            files = _candidates(origin, photos, listing, named_by_user=named_by_user)
             found |= _originals(
-                (file._replace(image_column=origin.image_column) for file in files), set(missing.values())
+                (file._replace(image_column=origin.image_column) for file in files), set(missing.values()), side
             )
     if wanted := {row["key"]: shown[row["id"]] for row in rows if shown[row["id"]] not in found}:
         for key, jpeg in read_thumbnails(dataset.store.records, dataset.version.dataset, set(wanted)).items():
             with suppress(UnreadableError):
-                found[wanted[key]] = _small(jpeg)
+                found[wanted[key]] = _small(jpeg, side)
     return {id: _data_url("jpeg", found[one]) for id, one in shown.items() if one in found}
 
 
-def find_masks(view: View, ids: Collection[str], folder: PathLike) -> dict[str, str]:
+def find_masks(view: View, ids: Collection[str], folder: PathLike, *, side: int = THUMBNAIL_SIDE) -> dict[str, str]:
     """A data URL for each id that has a mask in the folder."""
     files, found = list(files_by_stem(folder, MASK_SUFFIXES).items()), {}
     if not files:
@@ -136,5 +155,5 @@ def find_masks(view: View, ids: Collection[str], folder: PathLike) -> dict[str, 
     for (_, file), place in zip(files, places_of([stem for stem, _ in files], every, str(folder)), strict=True):
         if place >= 0 and every[place] in ids:
             with suppress(UnreadableError):
-                found[every[place]] = _data_url("png", coloured(read_mask(file), THUMBNAIL_SIDE))
+                found[every[place]] = _data_url("png", coloured(read_mask(file), side))
     return found

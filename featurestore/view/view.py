@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -76,6 +76,15 @@ class View:
 
     def with_columns(self, columns: Mapping[str, Callable[[], Cells]]) -> "View":
         return replace(self, joined={**self.joined, **columns})
+
+    def with_cells(self, columns: Mapping[str, Callable[[], Cells]]) -> "View":
+        """Joins columns that have a cell for each of this view's rows. The dataset's other rows get empty ones."""
+
+        def spread(cells: Callable[[], Cells]) -> Cells:
+            rows = self.from_dataset(np.arange(len(self.dataset)))
+            return cells().take(pa.array(rows, mask=rows < 0))
+
+        return self.with_columns({name: partial(spread, cells) for name, cells in columns.items()})
 
     def _narrowed(self, cells: Cells) -> Cells:
         return cells if self.rows is None else cells.take(self.rows)

@@ -25,7 +25,7 @@ Where = Mapping[str, object] | Sequence[str] | str | TableLike | None
 _CONDITION = re.compile(r"(.+?)(!=|<=|>=|==|=|<|>)(.*)", re.DOTALL)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _TEXT_ORDERS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
-_CLASS_COLUMNS = ("id", "label", "prediction")
+CLASS_COLUMNS = ("id", "label", "prediction")
 EXACT_DIGITS = 15
 _DATE = re.compile(r"\d{4}-\d\d")
 
@@ -63,6 +63,10 @@ def _parse(where: Where) -> tuple[list[Condition], list[Any]]:
     return conditions, tables
 
 
+def conditions_of(where: Where) -> list[Condition]:
+    return _parse(where)[0]
+
+
 def where_files(where: Where) -> list[object]:
     return [table for table in _parse(where)[1] if isinstance(table, str | os.PathLike)]
 
@@ -82,10 +86,10 @@ def _equal(values: pa.Array, condition: Condition) -> Mask:
     if values.type != pa.string():
         return as_numbers(values) == _as_stored(number, values)
     exact = np.asarray(pc.equal(values, value))
-    if exact.any() and condition.column in _CLASS_COLUMNS:
+    if exact.any() and condition.column in CLASS_COLUMNS:
         return exact
     composed = np.asarray(pc.is_in(values, pa.array([unicodedata.normalize(form, value) for form in ("NFC", "NFD")])))
-    if condition.column == "id" or (composed.any() and condition.column in _CLASS_COLUMNS):
+    if condition.column == "id" or (composed.any() and condition.column in CLASS_COLUMNS):
         return composed
     folded = pc.utf8_lower(pa.array([unicodedata.normalize(form, value) for form in ("NFC", "NFD")]))
     fitting = exact | np.asarray(pc.is_in(pc.utf8_lower(values), folded))
@@ -134,11 +138,9 @@ def _listed(view: View, source: TableLike, roles: Roles) -> Mask:
     return listed[view.in_dataset()]
 
 
-def narrow(view: View, where: Where, roles: Roles = NO_ROLES) -> View:
-    """The rows that meet every condition. Several values with `=` for one column are alternatives."""
+def matching(view: View, where: Where, roles: Roles = NO_ROLES) -> Mask:
+    """Which rows meet every condition. Several values with `=` for one column are alternatives."""
     conditions, tables = _parse(where)
-    if not conditions and not tables:
-        return view
     kept = np.ones(len(view), bool)
     alternatives: dict[str, Mask] = {}
     for condition in conditions:
@@ -149,6 +151,11 @@ def narrow(view: View, where: Where, roles: Roles = NO_ROLES) -> View:
             kept &= fitting
     for fitting in [*alternatives.values(), *(_listed(view, table, roles) for table in tables)]:
         kept &= fitting
-    if not kept.any():
+    return kept
+
+
+def narrow(view: View, where: Where, roles: Roles = NO_ROLES) -> View:
+    kept = matching(view, where, roles)
+    if len(view) and not kept.any():
         raise FeaturestoreError(f"No row of {view.version.dataset} is left to analyse. Loosen --where.")
     return view.filter(kept)

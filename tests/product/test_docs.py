@@ -17,7 +17,7 @@ import pytest
 
 import featurestore as fs
 from featurestore import limits
-from servers import free_port, wait_until
+from servers import explorer, free_port, wait_until
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,13 +26,6 @@ ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['P
 
 def blocks(page):
     return re.findall(r"(?ms)^```(sh|python)\n(.*?)^```", page.read_text(encoding="utf-8"))
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    command = ["featurestore", "demo", folder]
-    return folder, subprocess.run(command, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
 
 
 @pytest.fixture
@@ -50,6 +43,9 @@ def follow(demo, request):
                 code = code.replace("8000", port).replace("s3://team", f"s3://team-{port}")
                 if language == "python":
                     exec(code, names)
+                elif code.startswith("featurestore explore"):
+                    with explorer(*shlex.split(code)[2:]) as url:
+                        assert httpx.get(url, trust_env=False).is_success
                 elif code.startswith("featurestore serve"):
                     server = stack.enter_context(subprocess.Popen(shlex.split(code), env=os.environ | ENVIRONMENT))
                     stack.callback(server.terminate)
@@ -66,6 +62,7 @@ def test_the_demo_finds_real_failures_and_says_what_comes_next(demo):
     assert done.returncode == 0, done.stderr
     assert "a pixelated photo" in done.stdout
     assert "featurestore embed features.zarr my-photos" in done.stdout
+    assert done.stdout.splitlines()[-1].strip().startswith("featurestore explore ")
     assert "data:image/jpeg" in (folder / "explain.html").read_text(encoding="utf-8")
 
 

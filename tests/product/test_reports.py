@@ -3,13 +3,11 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import featurestore as fs
 from fakes import CONCEPTS, picture, write
 
 MARKUP = "<img src=x onerror=alert(1)>\"'<script>"
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 MARKED = CONCEPTS | {"red": [f"red {MARKUP}", "red paint", "red light"]}
 REPORTS = {
     "score": lambda store, **more: fs.score(store, "photos", concepts=MARKED, review="10%", **more),
@@ -19,12 +17,6 @@ REPORTS = {
         store, "photos", CONCEPTS, {"red": ["green paint"], "green": [], "blue": ["red paint"]}, **more
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
 
 
 @pytest.fixture

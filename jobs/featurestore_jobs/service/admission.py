@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from featurestore import limits
-from featurestore_jobs.service.guard import refusal
+from featurestore_jobs.web.guard import refusal
 
 UPLOADS = "/v1/images"
 _MOST_REQUESTS = 256

@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -34,9 +35,10 @@ from featurestore.store.encoder_choice import get_text_encoder
 from featurestore.store.store import Store
 from featurestore.view.neighbours import warm_neighbours
 from featurestore.view.where import narrow, where_files
+from featurestore_jobs.service.access import refuse
 from featurestore_jobs.service.admission import UPLOADS, Admission
 from featurestore_jobs.service.embedder import Answer, BusyError, Embedder
-from featurestore_jobs.service.guard import Guard, refusal
+from featurestore_jobs.web.guard import Guard, refusal
 
 Format = Literal["float", "base64"]
 Text = Annotated[str, Field(min_length=1, max_length=limits.TEXT_CHARACTERS)]
@@ -101,7 +103,7 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
     app.add_middleware(Admission)
-    app.add_middleware(Guard, token=token)
+    app.add_middleware(Guard, refuse=partial(refuse, token))
 
     @app.exception_handler(FeaturestoreError)
     def explained(request: Request, error: FeaturestoreError) -> Response:
