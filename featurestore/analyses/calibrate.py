@@ -14,6 +14,8 @@ from featurestore.scoring.subject import Subject
 from featurestore.store.setups import Calibration, Setup
 
 _REFERENCE_IMAGES = 5000
+_MEASURED_IMAGES = 200_000
+"""The test on the near images is as valid on a sample of them, and their distances are nearly all of the work."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,17 +59,21 @@ def calibrate(subject: Subject, *, risk: float, method: str | None = None, group
             "Scale or clip it to one of those."
         )
     # Keys are hashes, so the lowest are a fair sample that row order can't change.
-    reference = rows[np.argsort(view.keys[rows])[:_REFERENCE_IMAGES]]
+    by_key = np.argsort(view.keys[rows])
+    reference, measured = rows[by_key[:_REFERENCE_IMAGES]], np.sort(by_key[:_MEASURED_IMAGES])
     distance = calibration.remoteness(
-        view.vectors[rows], view.vectors[reference], units=(units.of_row[rows], units.of_row[reference])
+        view.vectors[rows[measured]],
+        view.vectors[reference],
+        units=(units.of_row[rows[measured]], units.of_row[reference]),
     )
     radius = float(np.quantile(distance, 1 - calibration.FAR_SHARE, method="higher"))
-    near = distance <= radius
+    near = np.zeros(len(rows), bool)
+    near[measured] = distance <= radius
     found = calibration.calibrate(
         verdict.confidence[rows], outcome.values[rows] / outcome.best, risk=risk, units=units.of_row[rows], near=near
     )
     result = Calibrated(
-        method=run.method.name, risk=risk, rows=len(rows), outcome=outcome.name, far=float(1 - near.mean())
+        method=run.method.name, risk=risk, rows=len(rows), outcome=outcome.name, far=float(np.mean(distance > radius))
     )
     if not found:
         return result

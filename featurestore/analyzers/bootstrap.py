@@ -8,6 +8,8 @@ from featurestore.analyzers.metrics import Curve, Ranking
 from featurestore.vectors import Floats, Indices
 
 _MOST_DRAWN_UNITS = 5000
+_DRAWN_ROWS, _FEWEST_DRAWS = 30_000_000, 60
+_T_QUANTILE = 2.0  # Student's at 97.5%, for the fewest draws.
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,28 @@ def _values(curve: Curve) -> dict[str, float]:
 def paired_differences(
     before: Ranking, after: Ranking, units: Indices, *, draws: int = 1000, seed: int = 0
 ) -> dict[str, Difference]:
-    """Rows that share a unit, such as the frames of one video, are drawn together."""
+    """Rows that share a unit, such as the frames of one video, are drawn together.
+
+    With many units the changes are normal, and their spread takes far fewer draws than their quantiles.
+    """
     rng = np.random.default_rng(seed)
     units = np.unique(units, return_inverse=True)[1]
     count, changes = units.max() + 1, []
+    is_normal = count * draws > _DRAWN_ROWS
+    draws = max(_FEWEST_DRAWS, _DRAWN_ROWS // count) if is_normal else draws
     for _ in range(draws if count > 1 else 0):
         counts = np.bincount(rng.integers(count, size=count), minlength=count)[units]
         old, new = _values(before.curve(counts)), _values(after.curve(counts))
         changes.append({name: new[name] - old[name] for name in old})
     old, new, result = _values(before.curve()), _values(after.curve()), {}
     for name in old:
-        drawn = [change[name] for change in changes if not np.isnan(change[name])]
+        drawn = [one[name] for one in changes if not np.isnan(one[name])]
         interval = np.quantile(drawn, [0.025, 0.975]) if drawn else (np.nan, np.nan)
-        figures = (old[name], new[name], new[name] - old[name], *interval)
+        change = new[name] - old[name]
+        if is_normal and len(drawn) > 1:
+            reach = _T_QUANTILE * np.std(drawn, ddof=1)
+            interval = (change - reach, change + reach)
+        figures = (old[name], new[name], change, *interval)
         result[name] = Difference(*(None if np.isnan(figure) else float(figure) for figure in figures))
     return result
 

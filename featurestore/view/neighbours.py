@@ -19,7 +19,7 @@ from featurestore.vectors import Floats, Indices, Vectors, VectorsLike
 from featurestore.view.view import View, open_view
 
 EXACT_UP_TO = 50_000
-_FIRST_QUERY_BYTES = 1 << 30
+_FIRST_QUERY_BYTES = 1 << 28
 """An index holds all the vectors. Over this size, one is loaded only once a second query shows that it will pay."""
 _INDEX_BYTES = 8 << 30
 _TUNING_QUERIES = 400

@@ -6,6 +6,7 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from fakes import random_vectors
+from featurestore.analyzers import bootstrap
 from featurestore.analyzers.baselines import from_log_odds, softmax_scores, text_classifier
 from featurestore.analyzers.bootstrap import paired_differences
 from featurestore.analyzers.metrics import Ranking, metrics
@@ -93,3 +94,15 @@ def test_widening_is_exact_for_every_finite_float16():
 @given(st.lists(st.integers(0, 4), min_size=1), st.integers(1, 8))
 def test_top_equals_a_stable_sort(values, k):
     assert top(np.array(values, float), k).tolist() == sorted(range(len(values)), key=lambda at: -values[at])[:k]
+
+
+def test_the_normal_interval_of_many_units_agrees_with_the_full_bootstrap(monkeypatch):
+    rng = np.random.default_rng(0)
+    right = rng.random(5000) < 0.7
+    sides = [Ranking(rng.normal(own), own) for own in (right, right ^ (rng.random(5000) < 0.05))]
+    full = bootstrap.paired_differences(*sides, np.arange(5000))
+    monkeypatch.setattr(bootstrap, "_DRAWN_ROWS", 1)
+    for name, quick in bootstrap.paired_differences(*sides, np.arange(5000)).items():
+        slack = 0.25 * (full[name].high - full[name].low)
+        assert quick != full[name]
+        assert (quick.low, quick.high) == pytest.approx((full[name].low, full[name].high), abs=slack)

@@ -5,6 +5,7 @@ import pytest
 
 import featurestore as fs
 from fakes import CONCEPTS, picture, write
+from featurestore.analyses import calibrate
 from featurestore.errors import FeaturestoreError
 from featurestore.scoring.methods import PAPER_METHODS
 
@@ -195,3 +196,15 @@ def test_a_threshold_keeps_the_k_that_it_was_found_for(store):
 def test_compare_refuses_an_unknown_method(store):
     with pytest.raises(FeaturestoreError, match="no method called nonsense"):
         fs.compare(store, "photos", model_table(), model_table(), method="nonsense")
+
+
+def test_calibrating_on_a_sample_of_distances_keeps_the_risk(store, monkeypatch):
+    rng, ids = np.random.default_rng(0), np.arange(6000).astype(str)
+    fs.import_vectors(store, rng.normal(size=(6000, store.declared.width)), name="set")
+    confidence = rng.random(6000)
+    table = {"id": ids, "confidence": confidence, "correct": rng.random(6000) < confidence}
+    whole = fs.calibrate(store, "set", predictions=table, risk=0.2)
+    monkeypatch.setattr(calibrate, "_MEASURED_IMAGES", 2000)
+    sampled = fs.calibrate(store, "set", predictions=table, risk=0.2)
+    assert 0.6 <= sampled.threshold < whole.threshold + 0.08  # The true error above a threshold t is (1 − t) / 2.
+    assert sampled.far == pytest.approx(0.05, abs=0.005)
