@@ -47,11 +47,13 @@ os.environ |= {
 @pytest.fixture(scope="session", autouse=True)
 def _cache_of_shared_fixtures(tmp_path_factory):
     os.environ["FEATURESTORE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["FEATURESTORE_STATE"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("FEATURESTORE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("FEATURESTORE_STATE", str(tmp_path_factory.mktemp("state")))
     monkeypatch.chdir(tmp_path)
 
 

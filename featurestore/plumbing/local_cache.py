@@ -26,11 +26,20 @@ def file_stamp(status: os.stat_result) -> str | None:
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def _file(root: str, kind: str, name: str) -> Path:
+    folder = Path(root, kind)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder / hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+
+
 def cache_file(kind: str, name: str) -> Path:
     """Where to keep something, in a folder that only this user can read. Raises OSError if there is none."""
-    root = Path(os.environ.get("FEATURESTORE_CACHE") or platformdirs.user_cache_dir("featurestore"))
-    (root / kind).mkdir(mode=0o700, parents=True, exist_ok=True)
-    return root / kind / hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+    return _file(os.environ.get("FEATURESTORE_CACHE") or platformdirs.user_cache_dir("featurestore"), kind, name)
+
+
+def state_file(kind: str, name: str) -> Path:
+    """The same for what can't be made again, and so must outlive a cleaning of caches."""
+    return _file(os.environ.get("FEATURESTORE_STATE") or platformdirs.user_state_dir("featurestore"), kind, name)
 
 
 class Downloads:

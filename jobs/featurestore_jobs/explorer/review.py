@@ -1,4 +1,4 @@
-"""Labels that a person has confirmed or corrected. Until they are saved, they wait in this machine's cache."""
+"""Labels that a person has confirmed or corrected. Until they are saved, they wait in a file on this machine."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from featurestore.api.annotate import Annotated, annotate
 from featurestore.errors import FeaturestoreError, listing
 from featurestore.notices import notice, with_notices
 from featurestore.plumbing import atomic
-from featurestore.plumbing.local_cache import cache_file
+from featurestore.plumbing.local_cache import state_file
 from featurestore.plumbing.text import clean_text
 from featurestore.store.rows import places_in
 from featurestore.view.view import View, open_view
@@ -42,12 +42,12 @@ class Review:
         self._name = f"{address} {view.version.dataset}"
 
     def _lock(self) -> filelock.BaseFileLock:
-        return filelock.FileLock(cache_file("reviews", self._name).with_suffix(".lock"))
+        return filelock.FileLock(state_file("reviews", self._name).with_suffix(".lock"))
 
     def decisions(self) -> dict[str, Decision]:
         try:
-            file = cache_file("reviews", self._name)
-        except OSError:  # There is no cache here, so nothing can have been kept.
+            file = state_file("reviews", self._name)
+        except OSError:  # There is no folder for it, so nothing can have been kept.
             return {}
         try:
             return msgspec.json.decode(file.read_bytes(), type=dict[str, Decision]) if file.exists() else {}
@@ -55,7 +55,7 @@ class Review:
             raise FeaturestoreError(f"The unsaved labels in {file} are damaged. Mend or delete that file.") from error
 
     def _write(self, decisions: dict[str, Decision]) -> None:
-        atomic.write_bytes(cache_file("reviews", self._name), msgspec.json.encode(decisions))
+        atomic.write_bytes(state_file("reviews", self._name), msgspec.json.encode(decisions))
 
     def decide(self, id: str, label: str | None) -> None:
         """None takes an earlier decision back."""

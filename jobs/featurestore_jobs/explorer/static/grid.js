@@ -125,7 +125,9 @@ export class Grid {
       top: `${this.#root.scrollTop + firstRow * rowHeight - top}px`,
     });
     this.#shown = new Map(places.map((place) => [place, this.#cell(place)]));
+    const current = this.#current;
     fill(this.#cells, ...this.#shown.values());
+    this.#current = current; // Filling has given the focus back to the card that had it.
     // The grid is one stop for the Tab key, and the arrows move within it.
     const stop = this.#shown.has(this.#current) ? this.#current : Math.ceil(top / rowHeight) * columns;
     for (const [place, cell] of this.#shown) cell.tabIndex = place === stop ? 0 : -1;
