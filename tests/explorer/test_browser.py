@@ -16,7 +16,7 @@ from fakes import CONCEPTS, picture, write
 from servers import explorer, free_port
 
 MARKUP = "<img src=x onerror=alert(1)>\"'<script>"
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=40_000)
 
 
 @pytest.fixture(scope="module")
@@ -196,7 +196,7 @@ def test_review_with_only_the_keyboard_outlives_a_reload_and_a_restart(visit, de
         for _ in range(20):
             if not page.evaluate("document.activeElement.matches('#grid .card')"):
                 page.keyboard.press("Tab")
-        for keys, place in ((["ArrowRight", "Enter"], 2), (["c"], 3), (["l", *"dog", "Enter"], 4), (["c"], 5)):
+        for keys, place in ((["ArrowRight", "Enter"], 2), (["c"], 3), (["l", *"cat", "Enter"], 4), (["c"], 5)):
             for key in keys:
                 page.keyboard.press(key)
             expect(page.locator(".image[aria-busy=false]")).to_contain_text(f"{place} of 288")
@@ -217,10 +217,10 @@ def test_review_with_only_the_keyboard_outlives_a_reload_and_a_restart(visit, de
         expect(page.locator("#notices")).to_contain_text("with 2 rows changed")
         assert visit.trouble == []
         page.goto(bookmark)
-        expect(page.locator("#grid .card").nth(2)).to_contain_text("dog")
+        expect(page.locator("#grid .card").nth(2)).to_contain_text("cat")
         assert all("401" in str(one) for one in visit.trouble)
         visit.trouble.clear()
-    before[2]["label"] = "dog"
+    before[2]["label"] = "cat"
     expected = [row | {"reviewed": "true" if at in (1, 2) else None} for at, row in enumerate(before)]
     assert fs.read("demo/features.zarr", "photos").table.to_pylist() == expected
 
@@ -307,3 +307,13 @@ def test_an_empty_selection_a_wrong_one_and_a_stopped_server_are_explained(visit
     expect(page.locator("#grid")).to_contain_text("still running?")
     page.goto("about:blank")
     visit.trouble.clear()
+
+
+def test_a_label_that_no_image_has_needs_confirming(browser, url):
+    with browser.new_page() as page:
+        page.goto(f"{url}&image=cat/00-clean.jpg")
+        asked = []
+        page.on("dialog", lambda dialog: asked.append(dialog.message) or dialog.dismiss())
+        page.get_by_label("Another label").fill("cta")
+        page.keyboard.press("Enter")
+        assert ("“cta”" in asked[0], page.inner_text("#review")) == (True, "")

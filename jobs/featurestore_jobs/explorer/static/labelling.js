@@ -29,8 +29,11 @@ export function labelling(review, { card, next, stored_label, predicted_label })
   input.dataset.shortcut = "l";
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
+    const label = input.value.trim();
+    if (!label || !(review.knows(label) || confirm(`No image has the label “${label}” yet. Use it all the same?`)))
+      return;
     input.closest("dialog")?.focus();
-    if (input.value.trim()) decide(input.value.trim());
+    decide(label);
   };
   /**
    * @param {string} shortcut

@@ -24,6 +24,11 @@ export class Review {
     this.#draw();
   }
 
+  /** @param {string} label */
+  knows(label) {
+    return this.#overview.labels.includes(label) || [...this.#labels.values()].includes(label);
+  }
+
   /** @param {string} id */
   labelOf(id) {
     return this.#labels.get(id);
