@@ -17,17 +17,13 @@ from featurestore.store.text_cache import text_vectors
 from featurestore.vectors import unit, widen
 from featurestore.view.neighbours import warm_neighbours
 from featurestore.view.view import open_view
-from workspace import best_seconds, featurestore, header, process, row
+from workspace import best_seconds, featurestore, flags, header, process, row
 
 PAPER = ",".join(method.name for method in PAPER_METHODS)
 
 
 def _best(*arguments):
     return min((featurestore(*arguments) for _ in range(3)), key=lambda run: run.seconds)
-
-
-def _flags(options):
-    return [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
 
 
 def startup(space):
@@ -38,15 +34,15 @@ def startup(space):
 
 
 def eurosat(space):
-    store, flags = space.eurosat(), _flags(space.eurosat_options)
+    store, given = space.eurosat(), flags(space.eurosat_options)
     fs.score(store, "eurosat", **space.eurosat_options)
     header("EuroSAT", "Seconds")
     for name, (verb, *more) in {
         "embed again": ["embed", space.images("eurosat"), "--name", "eurosat"],
-        "score, the paper's 11 methods": ["score", "eurosat", *flags, "--method", PAPER],
-        "score, with consensus": ["score", "eurosat", *flags],
-        "score --report": ["score", "eurosat", *flags, "--report", report := space.work / "eurosat.html"],
-        "explain": ["explain", "eurosat", *flags],
+        "score, the paper's 11 methods": ["score", "eurosat", *given, "--method", PAPER],
+        "score, with consensus": ["score", "eurosat", *given],
+        "score --report": ["score", "eurosat", *given, "--report", report := space.work / "eurosat.html"],
+        "explain": ["explain", "eurosat", *given],
         "cluster": ["cluster", "eurosat"],
     }.items():
         row(name, _best(verb, store.address, *more).seconds)
@@ -101,7 +97,7 @@ def _commands(space, count):
         np.savez(space.work / f"{name}.npz", ids=ids[rows], vectors=vectors[rows], label=labels[parents[rows]])
     table = {"id": ids, "confidence": rng.random(len(ids)), "correct": rng.random(len(ids)) > parents % 100 / 200}
     pq.write_table(pa.table(table), predictions := space.work / "large.parquet")
-    address, concepts = store.address, _flags(space.cifar_options)
+    address, concepts = store.address, flags(space.cifar_options)
     return {
         "import": ["import", address, space.work / "large.npz", "--name", "set"],
         "import 1,000 more": ["import", address, space.work / "more.npz", "--name", "set", "--append"],
@@ -141,7 +137,7 @@ def ten_million(space):
     for count in (10**6, 10**7):
         rows, given = [many_rows(space, count), "set"], ["--predictions", space.work / "large.parquet"]
         for name, command in {
-            "score, 11 methods, 2,000 concepts": ["score", *rows, *_flags(space.cifar_options), "--method", PAPER],
+            "score, 11 methods, 2,000 concepts": ["score", *rows, *flags(space.cifar_options), "--method", PAPER],
             "score --predictions": ["score", *rows, *given],
             "explain": ["explain", *rows, *given],
             "cluster": ["cluster", *rows],

@@ -79,6 +79,17 @@ def clip_retrieval(space):
     row("clip-retrieval inference", theirs := _clip_retrieval(space, source), theirs / ours)
 
 
+def tolerance(space):
+    """`fast` against `exact`, which the tests hold to open_clip. The environment can hold torch to AVX2."""
+    header("Cosine to fp32", "Computed in", "Seconds", "Mean", "Least")
+    fs.embed(space.work / "planted-exact.zarr", space.images("planted"), name="planted", precision="exact")
+    for name, exact in {"planted": space.work / "planted-exact.zarr", "eurosat": space.eurosat()}.items():
+        run = featurestore("embed", store := space.fresh("speed.zarr"), space.images(name), "--name", name)
+        cosines = np.vecdot(fs.read(store, name).vectors, fs.read(exact, name).vectors)
+        compute = fs.info(store).cache["images"].runtimes[0]["compute"]
+        row(name, compute, run.seconds, f"{cosines.mean():.5f}", f"{cosines.min():.5f}")
+
+
 def ten_more(space):
     files, seconds = sorted(space.images("planted").rglob("*.jpg")), {}
     for name, run in {"embed": featurestore, "release 0.1.0": partial(released, space)}.items():

@@ -3,13 +3,14 @@
 from abuse import abuse
 from analysis import eurosat, imagenet, million, startup, ten_million
 from evaluation import evaluate, large_audit, measures
-from extraction import clip_retrieval, decoding_rate, gpu, large_photos, new_texts, photos, ten_more, texts
+from explorer import explorer
+from extraction import clip_retrieval, decoding_rate, gpu, large_photos, new_texts, photos, ten_more, texts, tolerance
 from service import service
 from upkeep import appends, exports, sync
 from verbs import verbs_large, verbs_small
 from workspace import run_parts
 
 if __name__ == "__main__":
-    encoding = (photos, clip_retrieval, ten_more, large_photos, new_texts, texts, decoding_rate, gpu)
+    encoding = (photos, tolerance, clip_retrieval, ten_more, large_photos, new_texts, texts, decoding_rate, gpu)
     analysing = (startup, eurosat, imagenet, million, ten_million, evaluate, large_audit, verbs_small, verbs_large)
-    run_parts(__doc__, *encoding, measures, *analysing, sync, appends, exports, service, abuse)
+    run_parts(__doc__, *encoding, measures, *analysing, sync, appends, exports, service, explorer, abuse)

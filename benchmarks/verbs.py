@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 import featurestore as fs
 from analysis import like_real
-from workspace import featurestore, header, row
+from workspace import featurestore, flags, header, row
 
 FUNCTIONS = {"import": "import_vectors", "embed-text": "embed_text"}
 WRITING = ("import", "annotate", "compact", "remove", "embed-text")
@@ -73,8 +73,7 @@ def _calls(space, store):
 
 
 def _by_command(verb, arguments, options):
-    flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
-    return featurestore(verb, *arguments, *flags).seconds
+    return featurestore(verb, *arguments, *flags(options)).seconds
 
 
 def _by_function(verb, arguments, options):

@@ -124,6 +124,11 @@ def featurestore(*arguments):
     return process(Path(sys.executable).with_name("featurestore"), *arguments)
 
 
+def flags(options):
+    """A verb's options as its command takes them."""
+    return [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
+
+
 def released(space, *arguments):
     """The same command with the code of release 0.1.0, taken from this clone's history."""
     if not (code := space.work / "release").exists():
