@@ -15,6 +15,7 @@ from featurestore.images.measures import Measures, measure
 from featurestore.images.scaling import Reading
 
 THUMBNAIL_SIDE = 160
+_THUMBNAIL_QUALITY = 80
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 _LONGEST_WHOLE_RESIZE = 16
 Resizer = Callable[[Image.Image, tuple[int, int], Image.Resampling], Image.Image]
@@ -28,6 +29,10 @@ class Prepared(NamedTuple):
     measures: Measures
 
 
+def _with_pillow(image: Image.Image, size: tuple[int, int], method: Image.Resampling) -> Image.Image:
+    return image.resize(size, method)
+
+
 def _inside_padding(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[int, int, int, int]:
     """The left, top, width and height of what a picture of this size fills in the model's input."""
     height, width = preprocessing.size
@@ -38,16 +43,16 @@ def _inside_padding(size: tuple[int, int], preprocessing: Preprocessing) -> tupl
     return (width - filled[0]) // 2, (height - filled[1]) // 2, *filled
 
 
-def fit(image: Image.Image, preprocessing: Preprocessing, resize: Resizer = Image.Image.resize) -> Pixels:
+def fit(image: Image.Image, preprocessing: Preprocessing, resize: Resizer = _with_pillow) -> Pixels:
     """Resize as open_clip does, to the pixel."""
     height, width = preprocessing.size
     method = _FILTERS[preprocessing.interpolation]
     if preprocessing.resize == "squash":
         return np.asarray(resize(image, (width, height), method))
     if preprocessing.resize == "pad":
-        left, top, *filled = _inside_padding(image.size, preprocessing)
+        left, top, filled_width, filled_height = _inside_padding(image.size, preprocessing)
         page = Image.new("RGB", (width, height), (preprocessing.fill,) * 3)
-        page.paste(resize(image, (filled[0], filled[1]), method), (left, top))
+        page.paste(resize(image, (filled_width, filled_height), method), (left, top))
         return np.asarray(page)
     ratios = image.width / width, image.height / height
     if width == height:
@@ -72,7 +77,7 @@ def prepare(
     data: bytes,
     preprocessing: Preprocessing,
     *,
-    resize: Resizer = Image.Image.resize,
+    resize: Resizer = _with_pillow,
     reading: Reading | None = None,
     most_pixels: int = limits.IMAGE_PIXELS,
 ) -> Prepared:
@@ -96,5 +101,6 @@ def thumbnail(image: Image.Image, box: str | None = None, side: int = THUMBNAIL_
     small.info = {}
     if box:
         crops.draw_box(small, box)
-    small.save(jpeg := io.BytesIO(), "JPEG", quality=80)
+    jpeg = io.BytesIO()
+    small.save(jpeg, "JPEG", quality=_THUMBNAIL_QUALITY)
     return jpeg.getvalue()
