@@ -10,16 +10,17 @@ from featurestore.analyzers.class_model import FEWEST_IMAGES
 from featurestore.analyzers.copies import IS_COPY, find_matches
 from featurestore.analyzers.doubtful_labels import Doubts, doubtful_labels
 from featurestore.errors import FeaturestoreError
-from featurestore.keys import KeyIndex, first_places, text_keys
+from featurestore.keys import KeyIndex, first_places
 from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.scoring.labels import is_number, right_classes
 from featurestore.scoring.verdicts import Verdict
 from featurestore.sentences import class_sentence
 from featurestore.tables.concepts import Lists
-from featurestore.vectors import Floats, Indices, Vectors, widen
+from featurestore.tables.table import cells_at
+from featurestore.vectors import Floats, Indices, Mask, Vectors, widen
 from featurestore.view.categories import Categories
-from featurestore.view.sentences import vectors_for
+from featurestore.view.sentences import are_cached, vectors_for
 from featurestore.view.view import View
 
 AUDIT_COLUMNS = ("id", "copy_score", "nearest", "label_doubt", "suggested", "flags")
@@ -86,7 +87,8 @@ def _within(view: View) -> tuple[_Nearest, Indices]:
     nearest.score[repeats] = nearest.score[first[repeats]] = 1
     at, column = np.nonzero(matches.scores > IS_COPY)
     links = np.r_[distinct[at], repeats], np.r_[rows[at, column], first[repeats]]
-    group = csgraph.connected_components(coo_array((np.ones(len(links[0])), links), shape=(len(view),) * 2))[1]
+    graph = coo_array((np.ones(len(links[0])), links), shape=(len(view), len(view)))
+    _, group = csgraph.connected_components(graph)
     return nearest, np.unique(group, return_index=True)[1][group]
 
 
@@ -100,7 +102,7 @@ def _among(view: View, other: View) -> _Nearest:
 def _class_texts(view: View, labels: Categories) -> Vectors | None:
     """They add little, so no model is loaded for them."""
     texts = list(map(class_sentence, labels.names))
-    if not any(map(is_number, labels.names)) and not view.store.cache("texts").lacks(text_keys(texts)).any():
+    if not any(map(is_number, labels.names)) and are_cached(view, texts):
         with suppress(FeaturestoreError):
             return widen(vectors_for(view, texts, []))
     return None
@@ -135,26 +137,36 @@ def _most_suspect(rows: Indices, scores: Floats) -> Indices:
     return rows[np.argsort(-scores[rows], kind="stable")]
 
 
+def _spelt_flags(flags: dict[str, Mask]) -> pa.Array:
+    """The names of each row's flags, with spaces between. A row's flags are the bits of a number."""
+    spelt = [" ".join(name for bit, name in enumerate(flags) if code >> bit & 1) for code in range(2 ** len(flags))]
+    codes = np.sum([marked.astype(int) << bit for bit, marked in enumerate(flags.values())], axis=0)
+    return pa.array(spelt).take(codes)
+
+
 @with_notices
 def audit(view: View, labels: Categories, *, against: View | None, model: Verdict | None, label_map: Lists) -> Audit:
     nearest, leader = _within(view)
     copied = _most_suspect(np.flatnonzero(leader != np.arange(len(view))), nearest.score)
     copies = list(map(Copy, view.ids_at(copied), view.ids_at(leader[copied]), nearest.score[copied].tolist()))
     flags = {"copy": np.bincount(leader)[leader] > 1}
-    leaks, nearest_ids = [], view.ids.take(pa.array(nearest.row, mask=nearest.row < 0))
+    nearest_ids = cells_at(view.ids, nearest.row)
+    leaks = []
     if against is not None:
         nearest = _among(view, against)
-        nearest_ids, flags["leak"] = against.dataset.ids.take(nearest.row), nearest.score > IS_COPY
+        nearest_ids = against.dataset.ids.take(nearest.row)
+        flags["leak"] = nearest.score > IS_COPY
         leaked = _most_suspect(np.flatnonzero(flags["leak"]), nearest.score)
         leaks = list(
             map(Copy, view.ids_at(leaked), nearest_ids.take(leaked).to_pylist(), nearest.score[leaked].tolist())
         )
 
     doubts = _doubts(view, labels, model, label_map)
-    suggested, flags["label"] = Categories(labels.names, doubts.suggested), doubts.doubt > _IS_DOUBTFUL
+    suggested = Categories(labels.names, doubts.suggested)
+    flags["label"] = doubts.doubt > _IS_DOUBTFUL
     doubted = _most_suspect(np.flatnonzero(flags["label"]), doubts.doubt)
-    spelt = [" ".join(name for bit, name in enumerate(flags) if code >> bit & 1) for code in range(2 ** len(flags))]
-    codes = np.sum([marked.astype(int) << bit for bit, marked in enumerate(flags.values())], axis=0)
+    is_flagged = np.any(list(flags.values()), axis=0)
+    suspicion = np.nan_to_num(np.fmax(doubts.doubt, nearest.score))
     columns = {
         "id": view.ids,
         **({"label": view.labels.cells()} if labels.names else {}),
@@ -162,7 +174,7 @@ def audit(view: View, labels: Categories, *, against: View | None, model: Verdic
         "nearest": nearest_ids,
         "label_doubt": pa.array(doubts.doubt, from_pandas=True),
         "suggested": suggested.cells(),
-        "flags": pa.array(spelt).take(codes),
+        "flags": _spelt_flags(flags),
     }
     return Audit(
         name=view.version.dataset,
@@ -176,5 +188,5 @@ def audit(view: View, labels: Categories, *, against: View | None, model: Verdic
             DoubtfulLabel(id, str(labels.at(row)), str(suggested.at(row)), float(doubts.doubt[row]))
             for id, row in zip(view.ids_at(doubted), doubted.tolist(), strict=True)
         ],
-        table=pa.table(columns).take(np.lexsort((-np.nan_to_num(np.fmax(doubts.doubt, nearest.score)), codes == 0))),
+        table=pa.table(columns).take(np.lexsort((-suspicion, ~is_flagged))),
     )

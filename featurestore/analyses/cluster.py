@@ -40,13 +40,17 @@ class Clusters(Result):
     table: pa.Table = field(repr=False)
 
 
+def check_clusters(count: int, seed: int) -> None:
+    if not 1 <= count <= limits.CLUSTERS or seed < 0:
+        raise UsageError(f"The number of clusters must be from 1 to {limits.CLUSTERS}, and the seed at least 0.")
+
+
 @with_notices
 def cluster(
     view: View, *, k: int = 15, seed: int = 0, sentences: SentencesLike | None = None, prototypes: Vectors | None = None
 ) -> Clusters:
     """Find k clusters or, with `prototypes`, match the images to those."""
-    if not 1 <= k <= limits.CLUSTERS or seed < 0:
-        raise UsageError(f"The number of clusters must be from 1 to {limits.CLUSTERS}, and the seed at least 0.")
+    check_clusters(k, seed)
     try:
         texts, text_vectors = sentence_vectors(view, sentences)
     except NoEncoderError as error:

@@ -66,7 +66,7 @@ def _verdict(subject: Subject, method: str | None) -> Verdict:
 
 def _outcomes(old: Verdict, new: Verdict) -> tuple[Outcome, Outcome]:
     if old.performance and new.performance:
-        if old.performance.best != new.performance.best and {old.performance.best, new.performance.best} == {1, 100}:
+        if {old.performance.best, new.performance.best} == {1, 100}:
             raise FeaturestoreError("One table has fractions and the other percentages. Give both on one scale.")
         return old.performance, new.performance
     if (old.performance or new.performance) and not (old.known.any() and new.known.any()):
@@ -85,7 +85,8 @@ def _confidence_changes(old: Verdict, new: Verdict, units: Units, seed: int) -> 
 
 def _class_changes(labels: Categories, was: Floats, now: Floats) -> list[ClassChange]:
     codes = np.where(np.isnan(was + now), -1, labels.codes)
-    (size, before), (_, after) = (Outcome(values).means_by(codes, len(labels.names)) for values in (was, now))
+    size, before = Outcome(was).means_by(codes, len(labels.names))
+    _, after = Outcome(now).means_by(codes, len(labels.names))
     changes = [
         ClassChange(labels.names[at], int(size[at]), float(before[at]), float(after[at])) for at in np.flatnonzero(size)
     ]
@@ -96,7 +97,8 @@ def _changes_by(groups: Categories, was: Outcome, now: Outcome, units: Units, se
     limits.check(len(groups.names), limits.GROUPS, "The column of --by", "values")
     judged, found = was.known & now.known & units.counted, {}
     for code, name in enumerate(groups.names):
-        if (rows := judged & (groups.codes == code)).any():
+        rows = judged & (groups.codes == code)
+        if rows.any():
             found[name] = paired_mean_difference(was.values[rows], now.values[rows], units.of_row[rows], seed=seed)
     return found
 
@@ -147,7 +149,8 @@ def compare(
     direction = np.sign(change).astype(int)
     flipped = np.flatnonzero((direction != 0) | _predictions_differ(old, new))
     # Broken images come first, then fixed ones, each by the size of its change.
-    flipped = flipped[np.lexsort((-np.abs(change[flipped]), np.array([2, 1, 0])[direction[flipped]]))]
+    turn = np.select([direction[flipped] < 0, direction[flipped] > 0], [0, 1], 2)
+    flipped = flipped[np.lexsort((-np.abs(change[flipped]), turn))]
     outcomes = pa.array(["broken", "changed", "fixed"]).take(direction + 1)
     columns = [view.ids, labels.cells(), _shown(old, was), _shown(new, now), outcomes]
     table = pa.table(columns, names=list(COMPARISON_COLUMNS)).take(flipped)

@@ -23,24 +23,24 @@ from featurestore.view.view import Cells, View
 from featurestore.view.where import EXACT_DIGITS, Condition
 
 SEARCHED_ROWS = 200_000
-_ROLES = ("confidence", "entropy", "prediction", "correct", "performance", "review")
+_ROLES = ("confidence", "entropy", "prediction", "correct", "performance", "review", "reviewed")
 _OF_THE_OUTCOME = (
     r"m?iou|dice|f1|m?ap\d*|precision|recall|acc(uracy)?|loss|err(ors?)?|(in)?correct|wrong|mistakes?|conf(idence)?|"
     r"probs?|proba|probabilit(y|ies)|logits?|entropy|preds?|predict(ed|ion)s?|performance|top\d+|found|missed|false|"
-    r"[tf][pn]|review(ed)?|finding|outcome|uncertainty|r?mse|mae|psnr|ssim|suggested"
+    r"[tf][pn]|review|finding|outcome|uncertainty|r?mse|mae|psnr|ssim|suggested"
 )
 _ALSO_IN_PREDICTIONS = r"scores?|margin|rank|hits?|matched|detections?|output|before|after"
 _IN_STEP, _ROWS_A_VALUE = 0.9, 5
 _FEW_NUMBERS, _MANY_VALUES, _MOST_VALUES = 12, 200, 20_000
 _TAILS = np.geomspace(0.005, 0.5, 22)
+_CUT_FROM, _CUT_UP_TO = 0.9, 1.12  # Times a tail's share.
+_MOST_WORDS = 2  # In a column of numbers, such as "unknown".
 _PAIRED_TAIL, _MOST_PAIRED = 0.25, 64
 _WORSE_THAN_ITS_PARTS = 3.0
 _DATE = r"^\d{4}-\d\d-\d\d"
 _COLUMN_WEIGHT, _MEASURE_WEIGHT, _PAIR_WEIGHT = 1.25, 1.1, 1.15
-_TEXTURE, _TEXTURE_WEIGHT = (
-    "more grain or fine texture",
-    0.5,
-)  # Snow, fences and leaves all give that, so it comes last.
+_TEXTURE = "more grain or fine texture"
+_TEXTURE_WEIGHT = 0.5  # Snow, fences and leaves all give that, so it comes last.
 
 # For each side of a measure that means something: its word, the cut up to which that is true, and else its comparative.
 _MEASURE_WORDS = {
@@ -113,13 +113,17 @@ def causal_columns(view: View, outcomes: Sequence[Floats], *, spared: Collection
     rows = np.flatnonzero(~np.isnan(outcomes[0]))
     rows = rows[:: 1 + len(rows) // SEARCHED_ROWS]
     view, outcomes = view.take(rows), [outcome[rows] for outcome in outcomes]
-    kept, left_out, classes = list[str](), list[str](), set(map(folded, view.labels.names))
+    classes = set(map(folded, view.labels.names))
+    kept, left_out = [], []
     for name in (name for name in view.own_columns if name not in (*_ROLES, *spared)):
         derived = _is_named_for(_OF_THE_OUTCOME, name)
         if name in view.joined and name != "label" and not derived:
             derived = _is_named_for(_ALSO_IN_PREDICTIONS, name) or folded(name) in classes
             derived = derived or any(_follows(view.column(name), outcome) for outcome in outcomes)
-        (left_out if derived else kept).append(name)
+        if derived:
+            left_out.append(name)
+        else:
+            kept.append(name)
     if left_out:
         notice(f"Some columns ({listing(left_out)}) seem to come from the model's output, and so are no findings.")
     return kept
@@ -128,7 +132,8 @@ def causal_columns(view: View, outcomes: Sequence[Floats], *, spared: Collection
 def _round_between(low: float, high: float) -> str:
     """The shortest number that lies strictly between the two."""
     middle = (low + high) / 2
-    shortest = next((cut for digits in range(17) if low < (cut := float(f"{middle:.{digits}e}")) < high), middle)
+    rounded = (float(f"{middle:.{digits}e}") for digits in range(17))
+    shortest = next((cut for cut in rounded if low < cut < high), middle)
     return np.format_float_positional(shortest, trim="-")
 
 
@@ -141,7 +146,7 @@ def _tail(
     ordered = sign * numbers[order].astype(float)
     gaps, ends = np.diff(ordered), set[int]()
     for share in shares:
-        first, last = int(0.9 * share * len(order)), int(1.12 * share * len(order)) + 1
+        first, last = int(_CUT_FROM * share * len(order)), int(_CUT_UP_TO * share * len(order)) + 1
         if gaps[first:last].any():
             ends.add(first + int(gaps[first:last].argmax()) + 1)
     for end in sorted(end for end in ends if end >= FEWEST_IMAGES):
@@ -178,9 +183,8 @@ def _column(view: View, name: str) -> _Column:
     groups = groups if name == "label" else one_spelling(groups)
     names = pa.array(groups.names, pa.string())
     distinct = as_numbers(names)
-    is_number = (
-        name != "label" and len(distinct) > 2 and np.isnan(distinct).mean() < 0.5 and np.isnan(distinct).sum() <= 2
-    )
+    is_word = np.isnan(distinct)
+    is_number = name != "label" and len(distinct) > 2 and is_word.mean() < 0.5 and is_word.sum() <= _MOST_WORDS
     numbers = np.r_[distinct, np.nan][groups.codes]
     ranges = [one for side in "<>" for one in _tail(name, side, numbers, _TAILS)] if is_number else []
     if not is_number and pc.all(pc.match_substring_regex(names, _DATE)).as_py():
@@ -208,8 +212,10 @@ def _worse_cells(first: _Column, second: _Column, everyone: Population) -> tuple
     """How many pairs of their parts there are to test, and those that do clearly worse than each part alone."""
     shape = len(first.parts) + 1, len(second.parts) + 1
     cells = (first.codes + 1) * shape[1] + second.codes + 1
-    size, total = (np.bincount(cells, own, shape[0] * shape[1]).reshape(shape) for own in (None, everyone.values))
-    tested = worse = size >= FEWEST_IMAGES
+    size = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    total = np.bincount(cells, everyone.values, minlength=size.size).reshape(shape)
+    tested = size >= FEWEST_IMAGES
+    worse = tested
     for axis in (0, 1):
         whole, whole_total = size.sum(axis, keepdims=True), total.sum(axis, keepdims=True)
         shortfall = size * whole_total / np.maximum(whole, 1) - total

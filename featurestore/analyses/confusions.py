@@ -27,9 +27,9 @@ def _surprise(share: float, expected: float) -> float:
     """The exponent, for each trial, in Chernoff's bound on so high a share."""
     if share <= expected:
         return 0.0
-    return float(
-        share * np.log(share / expected) + (share < 1) * (1 - share) * np.log(max(1 - share, 1e-12) / (1 - expected))
-    )
+    hits = share * np.log(share / expected)
+    misses = (1 - share) * np.log(max(1 - share, 1e-12) / (1 - expected))
+    return float(hits + misses)
 
 
 @dataclass(frozen=True)

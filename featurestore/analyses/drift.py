@@ -27,6 +27,7 @@ from featurestore.view.view import Cells, Units, View
 _MOST_ROWS = 25_000
 _OVERALL_DOUBT, _SIDE_DOUBT = 0.4 * DOUBT, 0.25 * DOUBT
 _FEWEST_TO_TELL = 10
+_MOST_EMPTY = 0.05
 _SHOWN = 8
 
 
@@ -90,7 +91,7 @@ def _comparable_columns(old: View, new: View, group: str | None) -> list[str]:
         name
         for name, (was, now) in cells.items()
         if (mostly_among(was, now) or mostly_among(now, was))
-        and max(was.null_count / len(was), now.null_count / len(now)) < 0.05
+        and max(was.null_count / len(was), now.null_count / len(now)) < _MOST_EMPTY
     ]
 
 
@@ -115,10 +116,10 @@ def _changes(both: View, is_new: Mask, units: Units, texts: Texts) -> list[Descr
     if not tested:
         return []
     slicer = Slicer(tested=tested, groups=tested.groups(both.labels), columns=both.own_columns)
-    more = slicer.below_the_rest(-side, _SIDE_DOUBT)
+    more = slicer.below_the_rest(tested.population(-side), _SIDE_DOUBT)
     # What there is more of leaves a smaller share for all else, which is no news.
     rest = ~np.any([np.zeros(len(both), bool), *(one.members for one in more)], axis=0)
-    less = slicer.below_the_rest(side, _SIDE_DOUBT)
+    less = slicer.below_the_rest(tested.population(side), _SIDE_DOUBT)
     return more + [one for one in less if _is_scarcer(one.members & rest, rest, is_new, one.bar)]
 
 
@@ -133,9 +134,11 @@ def _is_scarcer(members: Mask, rest: Mask, is_new: Mask, bar: float) -> bool:
 @with_notices
 def drift(old: View, new: View, *, group: str | None = None, load_model: bool = True) -> Drift:
     """A picture that both have counts for both."""
-    sizes, old, new = (len(old), len(new)), _some(old), _some(new)
+    old_rows, new_rows = len(old), len(new)
+    old, new = _some(old), _some(new)
     both = paired(old, new, _comparable_columns(old, new, group))
-    is_new, (was, now) = np.arange(len(both)) >= len(old), (old.units(group), new.units(group))
+    is_new = np.arange(len(both)) >= len(old)
+    was, now = old.units(group), new.units(group)
     units = Units(np.r_[was.counted, now.counted], np.r_[was.of_row, was.of_row.max() + 1 + now.of_row])
     if min(len(np.unique(side.of_row)) for side in (was, now)) < _FEWEST_TO_TELL:
         notice(f"One side has fewer than {_FEWEST_TO_TELL} independent images, so only a gross drift can show.")
@@ -145,8 +148,8 @@ def drift(old: View, new: View, *, group: str | None = None, load_model: bool = 
     return Drift(
         old=old.version.reference,
         new=new.version.reference,
-        old_rows=sizes[0],
-        new_rows=sizes[1],
+        old_rows=old_rows,
+        new_rows=new_rows,
         drifted=chance <= _OVERALL_DOUBT or bool(findings),
         p_value=chance,
         findings=findings,

@@ -95,7 +95,8 @@ def explain(
     for method in methods:
         check_choice("method", method, SENTENCE_METHODS)
     view = subject.view
-    units, groups = view.units(group), view.categories(by) if by else None
+    units = view.units(group)
+    groups = view.categories(by) if by else None
     verdict = choose_one_run(subject, None).verdict(subject)
     if subject.zero_shot:
         subject.zero_shot.forget()

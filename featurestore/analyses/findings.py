@@ -125,8 +125,8 @@ class FindingMaker:
         members = within & self.mistakes.wrong & (self.mistakes.predicted.codes == prediction)
         rest, taken_for = among & ~members & self.units.counted, self.mistakes.predicted.names[prediction]
         gap = Population(self.values[rest], self.units.of_row[rest]).mean_with_interval()
-        conditions = [Condition("prediction", "=", taken_for)]
-        conditions.insert(0, Condition("correct", "=", "false") if label is None else Condition("label", "=", label))
+        source = Condition("correct", "=", "false") if label is None else Condition("label", "=", label)
+        conditions = [source, Condition("prediction", "=", taken_for)]
         found = self._finding("confusion", f"{label or 'others'} taken for {taken_for}", members, among, gap)
         stored = set(self.view.own_columns).difference(self.view.joined)
         is_shadowed = not stored.isdisjoint(VERDICT_COLUMNS)
@@ -134,12 +134,13 @@ class FindingMaker:
 
     def find(self, tested: Tested, groups: list[Group], doubt: float) -> list[Finding]:
         """If nothing matters, any is found with a chance of at most `doubt`."""
-        mistakes, among = None if self.verdict.performance else self.mistakes, tested.among
+        mistakes = None if self.verdict.performance else self.mistakes
+        among = tested.among
         sink = mistakes.sink(among, doubt * _CONFUSIONS_DOUBT) if mistakes else None
         findings = [] if sink is None else [self._confusion(None, sink, among, among)]
         slicer = Slicer(tested=tested, groups=groups, columns=self._columns)
-        everyone = Population(tested.values, tested.units)
-        for one in slicer.below_the_rest(self.values, doubt * (1 - _CONFUSIONS_DOUBT)):
+        everyone = tested.population(self.values)
+        for one in slicer.below_the_rest(everyone, doubt * (1 - _CONFUSIONS_DOUBT)):
             gap = everyone.gap_to_rest(np.flatnonzero(one.members[tested.rows]), one.bar / one.evidence)
             finding = self._finding(one.kind, one.name, one.members, among, gap)
             finding = replace(finding, where=one.where, also=one.also, inside=one.inside)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from featurestore import limits
+from featurestore.analyses.cluster import check_clusters
 from featurestore.analyses.relevance import Relevance
 from featurestore.analyses.tested import Tested
 from featurestore.analyzers import lbee
@@ -72,7 +72,8 @@ class Explanation:
         """All the groups' modes, and the means of their metrics."""
 
         def mean(metric: str) -> float | None:
-            values = [value for part in groups.values() if (value := getattr(part, metric)) is not None]
+            every = [getattr(part, metric) for part in groups.values()]
+            values = [value for value in every if value is not None]
             return float(np.mean(values)) if values else None
 
         whole = cls.of([replace(mode, by=value) for value, part in groups.items() for mode in part.modes])
@@ -90,8 +91,7 @@ class LbeeOptions:
 
     def __post_init__(self) -> None:
         check_choice("split", self.split, ("confidence", "performance"))
-        if not 1 <= self.clusters <= limits.CLUSTERS or self.seed < 0:
-            raise UsageError(f"The number of clusters must be from 1 to {limits.CLUSTERS}, and the seed at least 0.")
+        check_clusters(self.clusters, self.seed)
         if not self.margin >= 0 or min(self.per_cluster, self.pool) < 1:
             raise UsageError("--margin must be at least 0, and --per-cluster and --pool at least 1.")
 
@@ -158,7 +158,8 @@ class ModeFinder:
         return self._judged(rows, list(found.values()))
 
     def _pairs(self, rows: Indices) -> list[lbee.Pair]:
-        options, by_confidence = self.options, self.options.split == "confidence" and self.verdict.has_confidence
+        options = self.options
+        by_confidence = options.split == "confidence" and self.verdict.has_confidence
         values = self.verdict.confidence if by_confidence else self.verdict.outcome.values
         known = rows[~np.isnan(values[rows])]
         if not len(known):

@@ -109,7 +109,7 @@ def _drift(subject: Subject, calibration: Calibration, despite: bool) -> tuple[b
 
 
 def review(subject: Subject, verdict: Verdict, order: Indices, rule: Rule) -> tuple[Mask, Review] | None:
-    if rule == Rule(despite_drift=rule.despite_drift):
+    if rule.threshold is None and rule.share is None and rule.calibration is None:
         return None
     if not verdict.has_confidence and not rule.calibration:
         raise UsageError("--review and --threshold go by confidence, and the table has none. Add a column confidence.")
@@ -121,7 +121,8 @@ def review(subject: Subject, verdict: Verdict, order: Indices, rule: Rule) -> tu
     elif rule.share:
         flagged[order[: math.ceil(round(rule.share * len(order), 6))]] = True
     drifted, causes = _drift(subject, rule.calibration, rule.despite_drift) if rule.calibration else (False, [])
-    flagged |= drifted and not rule.despite_drift
+    if drifted and not rule.despite_drift:
+        flagged[:] = True
     outcome = verdict.judged_by
     mean = outcome.mean(np.flatnonzero(~flagged))
     best = None if mean is None else outcome.best
@@ -131,7 +132,8 @@ def review(subject: Subject, verdict: Verdict, order: Indices, rule: Rule) -> tu
 
 def queue(subject: Subject, run: Run, verdict: Verdict, flagged: Mask | None, order: Indices) -> pa.Table:
     """Labels are written as the classes that they stand for, so that the table reads back without a label map."""
-    labels, zero_shot = subject.labels, subject.zero_shot if run.method.basis is Basis.CONCEPTS else None
+    labels = subject.labels
+    zero_shot = subject.zero_shot if run.method.basis is Basis.CONCEPTS else None
     says_correctness = False
     if zero_shot and all(len(own) == 1 for own in zero_shot.right_classes):
         labels = Categories([zero_shot.classes[own[0]] for own in zero_shot.right_classes], labels.codes)

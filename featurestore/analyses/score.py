@@ -108,7 +108,8 @@ def _examples(subject: Subject, run: Run, verdict: Verdict) -> list[Example]:
         rows = wrong[top(verdict.rank[wrong], _EXAMPLES)]
     else:
         rows = top(-np.nan_to_num(graded.values, nan=np.inf) if graded else -verdict.rank, _EXAMPLES)
-    zero_shot = subject.zero_shot if run.method.texts else None
+    concepts_explain = run.method.texts is ORCA_R.texts and run.method.predicts_as_concepts
+    zero_shot = subject.zero_shot if concepts_explain else None
     return [
         Example(
             id=id,
@@ -117,9 +118,7 @@ def _examples(subject: Subject, run: Run, verdict: Verdict) -> list[Example]:
             confidence=float(verdict.confidence[row]) if verdict.has_confidence else None,
             performance=graded.mean(np.array([row])) if graded else None,
             is_mistake=bool(len(wrong)),
-            why=why(zero_shot, row, run.k)
-            if zero_shot and run.method.texts is ORCA_R.texts and run.method.predicts_as_concepts
-            else None,
+            why=why(zero_shot, row, run.k) if zero_shot else None,
         )
         for row, id in zip(rows.tolist(), subject.view.ids_at(rows), strict=True)
     ]

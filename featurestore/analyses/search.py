@@ -65,7 +65,7 @@ def image_query(store: Store, image: PathLike) -> Query:
         keys = as_keys([key_of(data)])
         if not store.cache("images").lacks(keys).any():
             return Query(str(image), store.cache("images").read(keys))
-        decoding.decode(data, needed=1)
+        decoding.decode(data, needed=1)  # So that a bad file is refused before the model loads.
     except (UnreadableError, OSError) as error:
         raise FeaturestoreError(f"{image} can't be read: {error}.") from error
     encoder = get_encoder(store)

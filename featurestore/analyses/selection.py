@@ -52,8 +52,11 @@ def choose_concepts(pool: ZeroShot, k: int, *, holdout: float) -> tuple[ChosenCo
     chosen, blind = {}, []
     for number, (name, own) in enumerate(offered.items()):
         total = sums[labels_of.get(number, [])].sum(axis=0)
-        chosen[name] = [own[at] for at in closest_concepts(total[None], vectors[number], k)] if total.any() else own[:k]
-        blind += [] if total.any() else [name]
+        if total.any():
+            chosen[name] = [own[at] for at in closest_concepts(total[None], vectors[number], k)]
+        else:
+            chosen[name] = own[:k]
+            blind.append(name)
     if blind:
         notice(f"{len(blind):,} classes have no images, and keep their first concepts: {listing(blind)}")
     return ChosenConcepts.made(chosen, view.keys[used], pool=setup.concepts), used

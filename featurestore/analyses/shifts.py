@@ -93,11 +93,12 @@ def shifts(
         return [], []
     note_unmeasured(view)
     columns = causal_columns(view, [change, *outcomes, *confidences], spared=spared)
-    slicer, sides = Slicer(tested=tested, groups=tested.groups(labels), columns=columns), list[list[Shift]]()
-    for sign in (-1, 1):
-        found = (
-            _shift(view, one, outcomes, units, sign) for one in slicer.below_the_rest(-sign * change, _SLICES_DOUBT)
-        )
-        first = 1 + sum(map(len, sides))
-        sides.append(ranked(list(filter(None, found)), lambda one: one.size * one.gap, first=first))
-    return sides[0], sides[1]
+    slicer = Slicer(tested=tested, groups=tested.groups(labels), columns=columns)
+
+    def moved(sign: int, *, first: int) -> list[Shift]:
+        described = slicer.below_the_rest(tested.population(-sign * change), _SLICES_DOUBT)
+        found = [_shift(view, one, outcomes, units, sign) for one in described]
+        return ranked([one for one in found if one], lambda one: one.size * one.gap, first=first)
+
+    worse = moved(-1, first=1)
+    return worse, moved(1, first=len(worse) + 1)

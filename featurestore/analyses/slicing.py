@@ -11,11 +11,11 @@ from featurestore.analyses.conditions import SEARCHED_ROWS, Selection, column_se
 from featurestore.analyses.tested import Tested
 from featurestore.analyzers.evidence import Population, bar_for
 from featurestore.analyzers.naming import Group
-from featurestore.analyzers.slices import Candidate, Slice, find_slices
+from featurestore.analyzers.slices import Candidate, Slice, slices_of
 from featurestore.images.measures import MEASURES
 from featurestore.keys import first_places
 from featurestore.notices import notice
-from featurestore.vectors import Floats, Indices, Mask
+from featurestore.vectors import Indices, Mask
 from featurestore.view.view import Cells, View
 from featurestore.view.where import Condition, meeting
 
@@ -53,15 +53,16 @@ class Slicer:
     groups: list[Group]
     columns: list[str]
 
-    def _candidates(self, searched: Indices, values: Floats, doubt: float) -> list[Candidate]:
-        """`searched` are places among the tested rows, and `values` are theirs."""
+    def _candidates(self, searched: Indices, everyone: Population, doubt: float) -> list[Candidate]:
+        """`searched` are places among the tested rows, and `everyone` has their values."""
         tested, shares = self.tested, {kind: doubt * share for kind, share in _DOUBT_SHARES.items()}
-        view, everyone = tested.view.take(tested.rows[searched]), Population(values, tested.units[searched])
+        view = tested.view.take(tested.rows[searched])
         found: list[Candidate] = [
             *column_selections(view, self.columns, everyone, doubt=shares["columns"], pairs_doubt=shares["pairs"]),
             *measure_selections(view, doubt=shares["measures"]),
         ]
-        place, bar = np.full(len(tested.rows), -1, np.int32), bar_for(shares["groups"], len(self.groups))
+        bar = bar_for(shares["groups"], len(self.groups))
+        place = np.full(len(tested.rows), -1, np.int32)
         place[searched] = np.arange(len(searched))
         for at, group in enumerate(self.groups):
             own = place[group.rows]
@@ -84,7 +85,8 @@ class Slicer:
             members = np.all([meeting(tested.view, condition) for condition in one.conditions], axis=0)
         else:
             assert isinstance(one, _Pictures)
-            kind, where = "unnamed" if one.group.name is None else "sentence", []
+            kind = "unnamed" if one.group.name is None else "sentence"
+            where = []
             names += [tested.texts[at] for at in one.group.similar]
             members = np.zeros(len(tested.view), bool)
             members[tested.rows[one.group.rows]] = True
@@ -102,13 +104,13 @@ class Slicer:
             bar=one.bar,
         )
 
-    def below_the_rest(self, values: Floats, doubt: float) -> list[Described]:
-        """`values` has one for each row of the view. If nothing matters, any is found with a chance of `doubt`."""
+    def below_the_rest(self, everyone: Population, doubt: float) -> list[Described]:
+        """`everyone` is the tested rows' population. If nothing matters, any is found with a chance of `doubt`."""
         rows, searched = self.tested.rows, np.arange(len(self.tested.rows), dtype=np.int32)
         if len(rows) > SEARCHED_ROWS:
             searched = np.sort(np.random.default_rng(0).choice(len(rows), SEARCHED_ROWS, replace=False))
-        values = values[rows[searched]]
-        slices = find_slices(self._candidates(searched, values, doubt), values, self.tested.units[searched])
+            everyone = Population(everyone.values[searched], self.tested.units[searched])
+        slices = slices_of(everyone, self._candidates(searched, everyone, doubt))
         return [one for one in map(self._described, slices) if 0 < one.members[rows].sum() < len(rows)]
 
 

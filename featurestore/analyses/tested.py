@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from featurestore.analyzers.descriptions import FEWEST_IMAGES, Family, describe, mean_vector
+from featurestore.analyzers.evidence import Population
 from featurestore.analyzers.naming import Group, Namer, find_families, named_groups
 from featurestore.vectors import Floats, Indices, Mask, VectorsLike
 from featurestore.view.categories import Categories
@@ -46,6 +47,10 @@ class Tested:
             return self.families
         return describe(self.images, self.namer.texts[: self.namer.sentences], centre=self.namer.centre)
 
+    def population(self, values: Floats) -> Population:
+        """`values` has one for each row of the view."""
+        return Population(values[self.rows], self.units)
+
     def groups(self, labels: Categories) -> list[Group]:
         """Where the labels say what the pictures show, a group of many labels is no one narrow kind of thing."""
         if not self.texts:
@@ -57,9 +62,9 @@ class Tested:
             return groups
 
         def is_doubtful(one: Group) -> bool:
-            is_narrow = one.name is not None and (
-                namer.given[one.name] or (one.name >= namer.sentences and not namer.broad[one.name])
-            )
+            if one.name is None:
+                return False
+            is_narrow = namer.given[one.name] or (one.name >= namer.sentences and not namer.broad[one.name])
             return is_narrow and np.bincount(codes[one.rows]).max() < _ONE_LABEL * len(one.rows)
 
         return [Group(None, [], one.rows) if is_doubtful(one) else one for one in groups]

@@ -17,15 +17,14 @@ from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, widen
 
 _TEXT_WEIGHT, _PRIOR_WEIGHT = 2, 0.5
 _NEIGHBOURS = 10
-_FREE_ROUNDS, _EVEN_ROUNDS = 5, 14
+_FREE_ROUNDS, _EVEN_ROUNDS, _OFFSET_ROUNDS = 5, 14, 3
 # By the share of the classes that seem to be there: from where to where each further model takes over.
 _EVEN, _SPARSE = (0.72, 0.82), (0.4, 0.6)
 
 
 def smoothed(values: Floats, neighbours: Indices, weight: float = 1) -> Floats:
-    return (values + weight * sum(values.take(column, axis=0) for column in neighbours.T) / neighbours.shape[1]) / (
-        1 + weight
-    )
+    around = sum(values.take(column, axis=0) for column in neighbours.T)
+    return (values + weight * around / neighbours.shape[1]) / (1 + weight)
 
 
 def _log_sizes(shares: Floats) -> Floats:
@@ -34,7 +33,7 @@ def _log_sizes(shares: Floats) -> Floats:
 
 def _evened(logits: Floats) -> Floats:
     """With an offset for each class that gives all about the same size."""
-    for _ in range(3):
+    for _ in range(_OFFSET_ROUNDS):
         logits = logits - _log_sizes(softmax(logits))
     return logits
 
@@ -49,7 +48,8 @@ def _free_model(points: Vectors, neighbours: Indices, logits: Floats) -> Floats:
 
 def _even_model(points: Vectors, neighbours: Indices, logits: Floats) -> Floats:
     """A text that suits all images alike says nothing, so each class's mean logit is taken off."""
-    joined = logits = logits - logits.mean(axis=0)
+    logits = logits - logits.mean(axis=0)
+    joined = logits
     for _ in range(_EVEN_ROUNDS):
         shares = smoothed(softmax(_evened(joined)), neighbours)
         joined = _TEXT_WEIGHT * logits + TEMPER * class_evidence(points, shares)

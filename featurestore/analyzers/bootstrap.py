@@ -10,6 +10,7 @@ from featurestore.vectors import Floats, Indices
 _MOST_DRAWN_UNITS = 5000
 _DRAWN_ROWS, _FEWEST_DRAWS = 30_000_000, 60
 _T_QUANTILE = 2.0  # Student's at 97.5%, for the fewest draws.
+_NORMAL_QUANTILE = 1.96
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,16 @@ def paired_differences(
     """
     rng = np.random.default_rng(seed)
     units = np.unique(units, return_inverse=True)[1]
-    count, changes = units.max() + 1, []
+    count = units.max() + 1
     is_normal = count * draws > _DRAWN_ROWS
     draws = max(_FEWEST_DRAWS, _DRAWN_ROWS // count) if is_normal else draws
+    changes = []
     for _ in range(draws if count > 1 else 0):
         counts = np.bincount(rng.integers(count, size=count), minlength=count)[units]
         old, new = _values(before.curve(counts)), _values(after.curve(counts))
         changes.append({name: new[name] - old[name] for name in old})
-    old, new, result = _values(before.curve()), _values(after.curve()), {}
+    old, new = _values(before.curve()), _values(after.curve())
+    result = {}
     for name in old:
         drawn = [one[name] for one in changes if not np.isnan(one[name])]
         interval = np.quantile(drawn, [0.025, 0.975]) if drawn else (np.nan, np.nan)
@@ -69,7 +72,7 @@ def paired_mean_difference(
     change, count = float(sums.sum() / sizes.sum()), len(sizes)
     low = high = None
     if count > _MOST_DRAWN_UNITS:
-        reach = 1.96 * float(np.sqrt(np.square(sums - change * sizes).sum()) / sizes.sum())
+        reach = _NORMAL_QUANTILE * float(np.sqrt(np.square(sums - change * sizes).sum()) / sizes.sum())
         low, high = change - reach, change + reach
     elif count > 1:
         drawn = np.random.default_rng(seed).integers(count, size=(draws, count))

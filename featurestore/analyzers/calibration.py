@@ -11,6 +11,9 @@ from featurestore.vectors import Floats, Indices, Mask, VectorsLike, blocks, wid
 DOUBT = 0.05
 FAR_SHARE = 0.05
 _STEPS = 200
+_ENTRIES = 4
+_FIRST_ENTRY = 1.5  # Times the fewest images that could pass.
+_LAST_ENTRY = 0.25  # Of all the images.
 _NEIGHBOURS = 3
 
 
@@ -62,26 +65,20 @@ def calibrate(
     ranking = Ranking(confidence, correct)
     curve, count = ranking.curve(), len(confidence)
     units = np.arange(count) if units is None else units
-    fewest = np.log(DOUBT / 4) / np.log1p(-risk) * count / len(np.unique(units))
-    entries = np.unique(
-        np.searchsorted(
-            ranking.ends + 1,
-            np.geomspace(min(1.5 * fewest, count), max(count / 4, min(1.5 * fewest, count)), 4).round(),
-        )
-    )
+    fewest = np.log(DOUBT / _ENTRIES) / np.log1p(-risk) * count / len(np.unique(units))
+    first = min(_FIRST_ENTRY * fewest, count)
+    last = max(_LAST_ENTRY * count, first)
+    entries = np.unique(np.searchsorted(ranking.ends + 1, np.geomspace(first, last, _ENTRIES).round()))
     grid = np.searchsorted(ranking.ends + 1, np.linspace(0, count, _STEPS + 1).round())
     tested = np.union1d(entries, grid[grid >= entries[0]])
     loss, ends = 1.0 - correct[ranking.order], ranking.ends[tested]
-    p_values = np.max(
-        [
-            _p_values(loss, counted[ranking.order], units[ranking.order], ends, risk)
-            for counted in [np.ones(count, bool)] + ([] if near is None else [near])
-        ],
-        axis=0,
-    )
+    p_values = _p_values(loss, np.ones(count, bool), units[ranking.order], ends, risk)
+    if near is not None:
+        p_values = np.maximum(p_values, _p_values(loss, near[ranking.order], units[ranking.order], ends, risk))
     doubt, best = 0.0, None
     for at, p_value in zip(tested, p_values, strict=True):
-        doubt += DOUBT / len(entries) * (at in entries)
+        if at in entries:
+            doubt += DOUBT / len(entries)
         if doubt and p_value <= doubt:
             best = at
         else:

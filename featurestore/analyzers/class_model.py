@@ -1,5 +1,6 @@
 """Gaussian classes with one covariance, fitted to soft labels, and what the methods that use them share."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,14 +12,20 @@ FEWEST_IMAGES = 50
 TEMPER = 0.5  # Embeddings aren't Gaussian, so the class model overstates its evidence.
 _COMPONENTS, _NEIGHBOURS = 128, 20
 _PRIOR_IMAGES = 5
+_LEAST_SHRINKAGE = 0.1
+_LOWEST_LOGIT = -40
+_SMALLEST_PART, _USUAL_PART, _LARGEST_PART = 2000, 7000, 20_000
+_IMAGES_A_CLASS = 100
 _CELLS = 20_000_000
 
 
 def random_parts(images: VectorsLike, classes: int) -> Iterator[tuple[Indices, Vectors]]:
     """Random parts, each judged on its own. They keep the cost linear, and more rows would add little."""
-    size = min(max(7000, 100 * classes), 20_000, max(2000, _CELLS // classes))
+    wanted = max(_USUAL_PART, _IMAGES_A_CLASS * classes)
+    affordable = max(_SMALLEST_PART, _CELLS // classes)
+    size = min(wanted, affordable, _LARGEST_PART)
     shuffled = np.random.default_rng(0).permutation(len(images))
-    parts = list(map(np.sort, np.array_split(shuffled, -(-len(images) // size))))
+    parts = list(map(np.sort, np.array_split(shuffled, math.ceil(len(images) / size))))
     return zip(parts, gathered(images, parts), strict=True)
 
 
@@ -33,7 +40,7 @@ def nearest(points: Vectors) -> Indices:
 
 
 def softmax(logits: Floats) -> Floats:
-    odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -40))
+    odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), _LOWEST_LOGIT))
     return odds / odds.sum(axis=1, keepdims=True)
 
 
@@ -42,7 +49,7 @@ def backing(logits: Floats, prediction: Indices) -> Floats:
     rows, rivals = np.arange(len(logits)), logits.copy()
     rivals[rows, prediction] = -np.inf
     best = rivals.max(axis=1)
-    against = best + np.log(np.exp(np.maximum(rivals - best[:, None], -40)).sum(axis=1))
+    against = best + np.log(np.exp(np.maximum(rivals - best[:, None], _LOWEST_LOGIT)).sum(axis=1))
     return np.arcsinh((logits[rows, prediction] - against) / 2)
 
 
@@ -54,7 +61,7 @@ def class_evidence(points: Vectors, shares: Floats) -> Floats:
     rows, width = points.shape
     sizes, sums = shares.sum(axis=0), shares.T @ points
     within = (points.T @ points - (sums.T / (sizes + _PRIOR_IMAGES)) @ sums).astype(float) / rows
-    shrinkage = max(0.1, width / (width + rows))
+    shrinkage = max(_LEAST_SHRINKAGE, width / (width + rows))
     within = (1 - shrinkage) * within + (shrinkage * np.trace(within) / width + 1e-9) * np.eye(width)
     whiten = np.linalg.cholesky(np.linalg.inv(within)).astype(np.float32)
     points, sums = points @ whiten, sums @ whiten

@@ -19,6 +19,8 @@ from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, widen
 
 _TEXT_WEIGHT, _TEXT_TRUST = 6, 16
 _COHERENCE_WEIGHT = ((0.8, 1), (1.75, 0.1))  # By the share of the classes that seem to be there.
+_AGREEMENT_WEIGHT, _LEAST_AGREEMENT = 0.5, 0.05
+_CLASS_MODEL_WEIGHT, _NAMES_WEIGHT = 0.3, 0.5  # Beside another model's own confidence.
 
 
 def _agreement(prediction: Indices, neighbours: Indices) -> tuple[Floats, Floats]:
@@ -28,14 +30,15 @@ def _agreement(prediction: Indices, neighbours: Indices) -> tuple[Floats, Floats
     """
     agreeing = (prediction[neighbours] == prediction[:, None]).mean(axis=1)
     coherence = (np.bincount(prediction, agreeing) + 1) / (np.bincount(prediction) + 2)
-    return np.log(agreeing + 0.05), np.log(coherence)[prediction]
+    return np.log(agreeing + _LEAST_AGREEMENT), np.log(coherence)[prediction]
 
 
 def consensus(images: VectorsLike, concepts: Vectors, scored: Classified, *, scale: float = 100.0) -> Classified:
     """ORCA-R's predictions (`scored`) with a better confidence. Concepts have shape (classes, K, width)."""
     if len(images) < FEWEST_IMAGES:
         return scored
-    texts, evidence = scale * widen(concepts).mean(axis=1), 2 + np.log(scored.confidence)
+    texts = scale * widen(concepts).mean(axis=1)
+    evidence = 2 + np.log(scored.confidence)
     for rows, part in random_parts(images, len(texts)):
         prediction, points = scored.prediction[rows], principal(part)
         neighbours = nearest(points)
@@ -48,7 +51,7 @@ def consensus(images: VectorsLike, concepts: Vectors, scored: Classified, *, sca
         model = (backing(joined, prediction) + backing(refitted, prediction)) / 2 + trust * own
         agreement, coherence = _agreement(prediction, neighbours)
         coherence *= np.interp(present_share(joined), *_COHERENCE_WEIGHT)
-        evidence[rows] += model + support(prediction) * (0.5 * agreement + coherence)
+        evidence[rows] += model + support(prediction) * (_AGREEMENT_WEIGHT * agreement + coherence)
     return from_log_odds(scored.prediction, evidence)
 
 
@@ -64,16 +67,21 @@ def consensus_for_model(
 
     _, level, counts = np.unique(confidence, return_inverse=True, return_counts=True)
     own = ndtri((counts.cumsum() - counts / 2) / len(confidence))[level]
+    if len(images) < FEWEST_IMAGES:
+        return from_log_odds(prediction, own)
     evidence = own.copy()
-    for rows, part in random_parts(images, int(prediction.max()) + 1) if len(images) >= FEWEST_IMAGES else ():
+    for rows, part in random_parts(images, int(prediction.max()) + 1):
         classes, predicted, sizes = np.unique(prediction[rows], return_inverse=True, return_counts=True)
         if len(classes) < 2:
             continue
         points = principal(part)
         shares = (predicted[:, None] == np.arange(len(classes))).astype(np.float32)
         model = backing(TEMPER * class_evidence(points, shares) + np.log(sizes), predicted)
-        evidence[rows] += support(predicted) * (0.5 * _agreement(predicted, nearest(points))[0] + 0.3 * model)
+        agreement, _ = _agreement(predicted, nearest(points))
+        evidence[rows] += support(predicted) * (_AGREEMENT_WEIGHT * agreement + _CLASS_MODEL_WEIGHT * model)
         if texts is not None:
             named = backing(100 * part @ texts[classes].T, predicted)
-            evidence[rows] += 0.5 * np.mean(named[own[rows] >= np.median(own[rows])] > 0) ** 2 * named
+            surer_half = own[rows] >= np.median(own[rows])
+            trust = np.mean(named[surer_half] > 0) ** 2
+            evidence[rows] += _NAMES_WEIGHT * trust * named
     return from_log_odds(prediction, evidence)

@@ -15,6 +15,7 @@ _WHITENED_FROM = 20_000
 _RIDGE = 0.02
 _EXACT_PAIRS = 10**8
 _LIST_ROWS, _PROBES = 1000, 3
+_LEARNERS_A_LIST = 40
 _QUERIES_AT_ONCE = 8192
 
 
@@ -60,8 +61,10 @@ def _nearest(queries: _Whitened, base: _Whitened, count: int) -> tuple[Floats, I
     nearest = np.full(cosines.shape, -1, np.int32)
     asking = _by_list(queries.lists[:, : min(count, _PROBES)], count)
     for members, askers in zip(_by_list(base.lists[:, :1], count), asking, strict=True):
+        if not len(members):
+            continue
         held = widen(base.vectors[members])
-        for start in range(0, len(askers) if len(members) else 0, _QUERIES_AT_ONCE):
+        for start in range(0, len(askers), _QUERIES_AT_ONCE):
             rows = askers[start : start + _QUERIES_AT_ONCE]
             found, places = exact_neighbours(queries.vectors[rows], held, NEIGHBOURS)
             found, places = np.c_[cosines[rows], found], np.c_[nearest[rows], members[places]]
@@ -78,12 +81,13 @@ def _background(cosines: Floats, nearest: Indices) -> Floats:
 
 def find_matches(images: VectorsLike, others: VectorsLike | None = None) -> Matches:
     """Each image's matches among the `others`, or else among the other images."""
-    rng, sides = np.random.default_rng(0), [images] if others is None else [images, others]
+    rng = np.random.default_rng(0)
+    sides = [images] if others is None else [images, others]
     points = np.concatenate([sample(side, _WHITENED_FROM, rng) for side in sides])
     count = 1 if len(images) * len(sides[-1]) <= _EXACT_PAIRS else max(_PROBES, len(sides[-1]) // _LIST_ROWS)
     centres = None
     if count > 1:
-        learners = sample(sides[-1], 40 * count, rng)
+        learners = sample(sides[-1], _LEARNERS_A_LIST * count, rng)
         centres = unit(lloyd(learners, sample(learners, count, rng), rounds=5)[0])
     centre, matrix = _whitening(points)
     whitened = [_whitened(side, centre, matrix, centres) for side in sides]

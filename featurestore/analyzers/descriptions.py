@@ -14,6 +14,7 @@ _FLOOR = 2.0
 _ROUNDS, _PULL, _PRIOR_IMAGES = 2, 0.5, 30
 _LEARNING_ROWS, _LEARNING_SENTENCES = 8192, 2048
 _SAME_IMAGES = 0.8
+_AVERAGED_ROWS = 4096
 TYPICAL = 0.7  # How much of what all images share is taken off a group before it is named.
 
 
@@ -28,14 +29,16 @@ class Family:
 def _pursue(images: VectorsLike, centre: Vectors, directions: Vectors) -> Indices:
     """Each image's sentences, or -1: the one that fits best, then the best for what that leaves unexplained."""
     chosen = np.empty((len(images), _SENTENCES_AN_IMAGE), np.int16 if len(directions) < 2**15 else np.int32)
-    lengths, strength = (np.maximum(np.square(directions).sum(axis=1), 1e-12), np.empty(chosen.shape, np.float32))
+    strength = np.empty(chosen.shape, np.float32)
+    lengths = np.maximum(np.square(directions).sum(axis=1), 1e-12)
     squares = 0.0
     for rows, block in blocks(images, width=len(directions)):
         fit = block @ directions.T - centre @ directions.T
         squares += float(np.square(fit).sum())
         for step in range(_SENTENCES_AN_IMAGE):
-            chosen[rows, step] = best = fit.argmax(axis=1)
-            strength[rows, step] = amount = fit[np.arange(len(fit)), best]
+            best = fit.argmax(axis=1)
+            amount = fit[np.arange(len(fit)), best]
+            chosen[rows, step], strength[rows, step] = best, amount
             used, place = np.unique(best, return_inverse=True)
             fit -= (amount / lengths[best])[:, None] * (directions[used] @ directions.T)[place]
     floor = _FLOOR * np.sqrt(squares / len(images) / len(directions))
@@ -68,7 +71,8 @@ def mean_vector(images: VectorsLike, rows: Indices | None = None) -> Floats:
 
 def describe(images: VectorsLike, sentences: Vectors, *, centre: Floats | None = None) -> list[Family]:
     """Give each sentence the images that it fits better than its rivals do, and group sentences by their images."""
-    centre, texts = mean_vector(images) if centre is None else centre, widen(sentences)
+    centre = mean_vector(images) if centre is None else centre
+    texts = widen(sentences)
     if len(texts) > 2:  # What all sentences share says nothing. Of one or two, it is all that they say.
         texts = texts - texts.mean(axis=0)
     # At full length, far-fetched sentences would win on noise; at unit length, vague ones would.
@@ -103,25 +107,29 @@ def _grouped(chosen: Indices) -> dict[int, Indices]:
 
 def union(groups: Sequence[Indices]) -> Indices:
     """The distinct rows of sorted groups, sorted."""
-    if len(groups) == 1:
-        return groups[0][np.r_[True, groups[0][1:] != groups[0][:-1]]]
-    return union([np.sort(np.concatenate(groups))])
+    rows = groups[0] if len(groups) == 1 else np.sort(np.concatenate(groups))
+    return rows[np.r_[True, rows[1:] != rows[:-1]]]
 
 
 def _rough_means(images: VectorsLike, groups: list[Indices]) -> list[Floats]:
-    return [own.mean(axis=0) for own in gathered(images, [rows[:: 1 + len(rows) // 4096] for rows in groups])]
+    thinned = [rows[:: 1 + len(rows) // _AVERAGED_ROWS] for rows in groups]
+    return [own.mean(axis=0) for own in gathered(images, thinned)]
 
 
 def _families(images: VectorsLike, centre: Vectors, texts: Vectors, groups: dict[int, Indices]) -> list[Family]:
     """From the largest down, a group joins a family whose images look like its own, or whose sentence fits it best."""
     families: list[dict[int, Indices]] = []
-    looks, heads = np.empty((len(groups), len(centre)), np.float32), dict[int, int]()
+    heads: dict[int, int] = {}
+    looks = np.empty((len(groups), len(centre)), np.float32)
     by_size = dict(sorted(groups.items(), key=lambda group: -len(group[1])))
     for (sentence, rows), mean in zip(by_size.items(), _rough_means(images, list(by_size.values())), strict=True):
         look = unit(mean - centre)
-        if (alike := looks[: len(families)] @ look).max(initial=-1) > _SAME_IMAGES:
+        alike = looks[: len(families)] @ look
+        if alike.max(initial=-1) > _SAME_IMAGES:
             families[alike.argmax()][sentence] = rows
-        elif (best := int((texts @ look).argmax())) in heads:
+            continue
+        best = int((texts @ look).argmax())
+        if best in heads:
             families[heads[best]][sentence] = rows
         else:
             looks[len(families)], heads[sentence] = look, len(families)

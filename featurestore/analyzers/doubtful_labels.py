@@ -12,6 +12,8 @@ _NOISE_ROUNDS = 20
 _FEWEST_OF_A_CLASS = 5
 _MOST_NOISE = 0.45
 _STRONGEST = 3.0
+_FIRST_WEIGHT, _FIRST_NOISE = 0.3, 0.1
+_FITTING_ROUNDS = 25
 _FITTED_CELLS = 300_000
 
 
@@ -41,7 +43,8 @@ def _fitted(witnesses: Floats, labels: Indices, prior: Floats) -> Floats:
         return float(-np.log(seen).mean()), -slopes / len(rows)
 
     bounds = [(0, _STRONGEST)] * len(witnesses) + [(1e-4, _MOST_NOISE)]
-    best = minimize(cost, [0.3] * len(witnesses) + [0.1], jac=True, bounds=bounds, options={"maxiter": 25}).x
+    start = [_FIRST_WEIGHT] * len(witnesses) + [_FIRST_NOISE]
+    best = minimize(cost, start, jac=True, bounds=bounds, options={"maxiter": _FITTING_ROUNDS}).x
     return best[:-1].astype(np.float32)
 
 
@@ -53,7 +56,8 @@ def _true_classes(images: Vectors, labels: Indices, classes: int, outside: list[
     votes = sum(given[column] for column in neighbours.T)
     witnesses = np.stack([class_evidence(points, given), np.log((votes + prior) / prior), *outside])
     # People err most on doubtful images, which makes the fit too timid.
-    chances = softmax(np.tensordot(_SHARPENING * _fitted(witnesses, labels, prior), witnesses, 1) + np.log(prior))
+    weights = _SHARPENING * _fitted(witnesses, labels, prior)
+    chances = softmax(np.tensordot(weights, witnesses, 1) + np.log(prior))
     own, noise = chances[rows, labels], _MOST_NOISE / 2
     for _ in range(_NOISE_ROUNDS):
         drawn = noise * prior[labels] / (noise * prior[labels] + (1 - noise) * own)

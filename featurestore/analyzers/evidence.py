@@ -37,6 +37,11 @@ def effective_units(units: Indices) -> float:
     return len(units) ** 2 / float(sizes @ sizes) if len(units) else 0.0
 
 
+def _upper_tail(levels: Floats) -> Floats:
+    """The normal distribution's. SciPy has it, but takes long to import."""
+    return np.array([math.erfc(z / math.sqrt(2)) / 2 for z in levels])
+
+
 def honest_gap(gap: float, error: float, cut: float) -> tuple[float, float, float]:
     """An estimate and a 95% interval for a gap that is reported only because it exceeded `cut`.
 
@@ -45,9 +50,10 @@ def honest_gap(gap: float, error: float, cut: float) -> tuple[float, float, floa
     """
     seen, cut = gap / error, min(cut, gap) / error
     true = np.linspace(max(0, seen - 8), seen + 8, 801)
-    passes, exceeds = (np.array([math.erfc(z / math.sqrt(2)) / 2 for z in level - true]) for level in (cut, seen))
+    passes, exceeds = _upper_tail(cut - true), _upper_tail(seen - true)
     likelihood = np.exp(-np.square(seen - true) / 2) / passes
-    estimate, low = np.average(true, weights=likelihood), true[np.argmax(exceeds / passes >= 0.025)]
+    estimate = np.average(true, weights=likelihood)
+    low = true[np.argmax(exceeds / passes >= 0.025)]
     return min(gap, float(estimate * error)), float(low * error), gap + _REACH * error
 
 
@@ -83,7 +89,8 @@ class Population:
         """A z-value for "these do worse". It uses the values' own distribution, since with rare mistakes a
         normal approximation would find failures in any handful of images."""
         rows = rows if self.among is None else rows[self.among[rows]]
-        if not FEWEST_IMAGES <= len(rows) < self.size or self.spread <= 1e-12 * abs(self.mean):
+        is_constant = self.spread <= 1e-12 * abs(self.mean)
+        if len(rows) < FEWEST_IMAGES or len(rows) >= self.size or is_constant:
             return 0.0
         level = (self.values[rows].mean() - self.mean) / self.spread
         return float(np.sqrt(2 * self.independent_rows(rows) * max(0, (_TILTS * level - self._cumulants).max())))

@@ -7,7 +7,8 @@ from typing import Any
 
 def load_faiss() -> Any:
     """On macOS, FAISS and torch each bring an OpenMP runtime, and crash unless FAISS's starts no threads."""
-    if on_macos := sys.platform == "darwin":
+    on_macos = sys.platform == "darwin"
+    if on_macos:
         os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
     import faiss
 

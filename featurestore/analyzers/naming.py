@@ -23,6 +23,7 @@ _STAYS_IN_A_GROUP = 1.8
 _KIN_LOOKS = 0.4
 _MANY_TEXTS = 1000
 _JUDGED_IMAGES = 256
+_SPREAD_IMAGES, _SPREAD_MEMBERS = 64, 4
 _SEED_IMAGES, _IMAGES_A_SEED, _MOST_SEEDS = 4096, 30, 64
 
 
@@ -88,7 +89,7 @@ class Namer:
             names[one.rows, slot] = one.name
         holds, needed = np.empty(names.shape, bool), 0.0
         for rows, block in blocks(images):
-            needed = needed or _STAYS_IN_A_GROUP * self.spread(block[:64])
+            needed = needed or _STAYS_IN_A_GROUP * self.spread(block[:_SPREAD_IMAGES])
             block = block - TYPICAL * self.centre
             for at in range(names.shape[1]):
                 holds[rows, at] = np.einsum("nd,nd->n", block, self._contrasts[names[rows, at]]) >= needed
@@ -107,7 +108,7 @@ class Namer:
         if len(self.texts) >= _MANY_TEXTS:
             shortfall = np.maximum(shortfall, _STANDS_OUT - names)
             near = np.flatnonzero(shortfall <= _KIN_LEEWAY)
-            spread = self.spread(members[:4]) if len(near) else 1.0
+            spread = self.spread(members[:_SPREAD_MEMBERS]) if len(near) else 1.0
             needed = _HOLDS_FOR_AN_IMAGE * spread
             holds = (members - shared) @ self._contrasts[near].T >= needed
             shortfall[near[holds.mean(axis=0) < _MOST]] = np.inf
@@ -140,6 +141,10 @@ def find_families(images: VectorsLike, namer: Namer) -> list[Family]:
     ]
 
 
+def _best_name(namer: Namer, fit: Fit) -> int | None:
+    return next(iter(namer.fitting(fit)), None)
+
+
 def _are_kin(name: int, larger: Fit, smaller: Fit) -> bool:
     return bool(smaller.shortfall[name] <= _KIN_LEEWAY and larger.look @ smaller.look >= _KIN_LOOKS)
 
@@ -151,7 +156,7 @@ def named_groups(images: VectorsLike, families: list[Family], namer: Namer) -> l
     joined: dict[int, list[int]] = {}
     groups = []
     for at, (family, fit) in enumerate(zip(families, fits, strict=True)):
-        own = next(iter(namer.fitting(fit)), None)
+        own = _best_name(namer, fit)
         kin = (name for name, parts in joined.items() if name == own or _are_kin(name, fits[parts[0]], fit))
         name = next(kin, own)
         if name is not None:
@@ -165,5 +170,5 @@ def named_groups(images: VectorsLike, families: list[Family], namer: Namer) -> l
             groups.append(Group(fitting[0], [text for text in fitting[1:] if text in tried], rows))
         else:
             groups.append(Group(name, [], families[parts[0]].rows))
-            groups += [Group(next(iter(namer.fitting(fits[at])), None), [], families[at].rows) for at in parts[1:]]
+            groups += [Group(_best_name(namer, fits[at]), [], families[at].rows) for at in parts[1:]]
     return namer.holding(images, groups)

@@ -11,6 +11,9 @@ from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, as_indic
 RECALL_GOAL = 0.975
 _SCANNED_ROWS = 16_384
 _FILLED_VALUES = 1 << 27
+_LISTS, _MORE_LISTS, _MORE_LISTS_FROM = 1024, 4096, 4_000_000
+_FEWEST_A_LIST, _LEARNERS_A_LIST = 48, 40
+_RECALL_AT, _FEWEST_PROBES = 10, 4
 
 
 def exact_neighbours(queries: Vectors, vectors: VectorsLike, k: int) -> tuple[Floats, Indices]:
@@ -27,20 +30,17 @@ def exact_neighbours(queries: Vectors, vectors: VectorsLike, k: int) -> tuple[Fl
 
 def nearest_to_any(queries: Vectors, vectors: VectorsLike, k: int) -> tuple[Indices, Floats, Indices]:
     """The k rows that are nearest to any query, each one's cosine, and which query that is."""
-    queries = widen(queries)
-    best, nearest = np.empty(len(vectors), np.float32), np.empty(len(vectors), np.int32)
-    for rows, block in blocks(vectors, width=len(queries)):
-        cosines = block @ queries.T
-        best[rows], nearest[rows] = cosines.max(axis=1), cosines.argmax(axis=1)
-    found = top(best, k)
-    return found, best[found], nearest[found]
+    matched = match(vectors, widen(queries))
+    found = top(matched.similarity, k)
+    return found, matched.similarity[found], matched.assignment[found]
 
 
 def make_lists(vectors: VectorsLike, *, seed: int = 0) -> tuple[Vectors, Indices]:
     """Centres, and the one that each vector belongs to."""
     rng = np.random.default_rng(seed)
-    count = min(1024 if len(vectors) < 4_000_000 else 4096, max(1, len(vectors) // 48))
-    points = sample(vectors, 40 * count, rng)
+    most = _LISTS if len(vectors) < _MORE_LISTS_FROM else _MORE_LISTS
+    count = min(most, max(1, len(vectors) // _FEWEST_A_LIST))
+    points = sample(vectors, _LEARNERS_A_LIST * count, rng)
     centres = unit(lloyd(points, sample(points, count, rng), rounds=8)[0])
     return centres, match(vectors, centres).assignment
 
@@ -71,7 +71,8 @@ class InvertedIndex:
 
     def _fill(self, start: int, vectors: Vectors, assignment: Indices) -> None:
         """A list's codes are the stored numbers themselves, so nothing is converted or searched to fill it."""
-        faiss, order = load_faiss(), np.argsort(assignment, kind="stable").astype(np.int64)
+        faiss = load_faiss()
+        order = np.argsort(assignment, kind="stable").astype(np.int64)
         for number, rows in enumerate(np.split(order, np.cumsum(np.bincount(assignment))[:-1])):
             if len(rows):
                 codes, ids = np.ascontiguousarray(vectors[rows]).view(np.uint8), rows + start
@@ -96,8 +97,8 @@ def tune(
 
     `skip` leaves out the nearest hits, for queries that are themselves among the vectors.
     """
-    nearest = exact_neighbours(queries, vectors, 10 + skip)[1][:, skip:]
+    nearest = exact_neighbours(queries, vectors, _RECALL_AT + skip)[1][:, skip:]
     turn = np.argsort(np.argsort(-(widen(queries) @ centres.T), axis=1), axis=1)
     needed = np.take_along_axis(turn, assignment[nearest].astype(np.int64), axis=1) + 1
-    probes = max(4, int(np.quantile(needed[::2], RECALL_GOAL, method="higher")))
+    probes = max(_FEWEST_PROBES, int(np.quantile(needed[::2], RECALL_GOAL, method="higher")))
     return probes, float((needed[1::2] <= probes).mean())

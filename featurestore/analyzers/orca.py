@@ -9,6 +9,7 @@ from featurestore.analyzers.baselines import Classified
 from featurestore.vectors import Floats, Indices, Mask, Vectors, VectorsLike, blocks, widen
 
 WEIGHTINGS = ("logarithmic", "linear", "polynomial", "exponential")
+_VOTED_ROWS, _COUNTED_ROWS = 1024, 65_536
 
 
 def rank_weights(k: int, weighting: str = "logarithmic") -> Floats:
@@ -54,8 +55,8 @@ def class_shares(ranking: Indices, classes: int, weighting: str = "logarithmic")
 def vote(ranking: Indices, classes: int, weighting: str = "logarithmic") -> Classified:
     """The class with the largest share, and that share. A tie goes to the class listed first."""
     prediction, confidence = np.empty(len(ranking), np.int32), np.empty(len(ranking))
-    for start in range(0, len(ranking), 1024):
-        rows = slice(start, start + 1024)
+    for start in range(0, len(ranking), _VOTED_ROWS):
+        rows = slice(start, start + _VOTED_ROWS)
         shares = class_shares(ranking[rows], classes, weighting)
         prediction[rows], confidence[rows] = shares.argmax(axis=1), shares.max(axis=1)
     return Classified(prediction, confidence, confidence)
@@ -70,11 +71,12 @@ def wrong_votes(ranking: Indices, allowed: Mask, labels: Indices) -> tuple[Indic
 
     `allowed[label, class]` says whether the class is right for that label. A label of -1 is left out.
     """
-    k, step = ranking.shape[1], 65_536
+    k = ranking.shape[1]
     wrong, votes = np.zeros((2, allowed.shape[1] * k), np.int64)
-    for start in range(0, len(ranking), step):
-        own = labels[start : start + step]
-        cast, own = ranking[start : start + step][own >= 0], own[own >= 0]
+    for start in range(0, len(ranking), _COUNTED_ROWS):
+        rows = slice(start, start + _COUNTED_ROWS)
+        labelled = labels[rows] >= 0
+        cast, own = ranking[rows][labelled], labels[rows][labelled]
         wrong += np.bincount(cast[~allowed[own[:, None], cast // k]], minlength=len(wrong))
         votes += np.bincount(cast.ravel(), minlength=len(votes))
     return wrong, votes

@@ -8,8 +8,8 @@ from featurestore.analyzers.faiss_loader import load_faiss
 from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, blocks, sums_by_group, unit, widen
 
 _RESTARTS = 3
-_ROWS_TO_START = 128
-_ROWS_TO_REFINE = 4096
+_ROWS_TO_START, _ROWS_TO_START_ROUGHLY = 128, 16
+_ROWS_TO_REFINE, _MOST_TO_REFINE = 4096, 1 << 17
 _PRODUCTS_WORTH_A_GPU = 10**10  # FAISS sets a GPU up afresh for each call.
 
 
@@ -71,7 +71,8 @@ def _spread_centres(points: Vectors, k: int, rng: np.random.Generator) -> Vector
 def rough_centres(points: Vectors, k: int) -> Vectors:
     """The means of at most k clusters, from one quick start."""
     rng = np.random.default_rng(0)
-    return lloyd(points, _spread_centres(sample(points, 16 * k, rng), k, rng), rounds=6)[0]
+    start = _spread_centres(sample(points, _ROWS_TO_START_ROUGHLY * k, rng), k, rng)
+    return lloyd(points, start, rounds=6)[0]
 
 
 def nearest_centre(vectors: VectorsLike, centres: Vectors) -> Indices:
@@ -85,7 +86,7 @@ def nearest_centre(vectors: VectorsLike, centres: Vectors) -> Indices:
 def kmeans(vectors: VectorsLike, k: int, *, seed: int = 0) -> Clustering:
     """At most k clusters of n > 0 vectors: the best of a few starts on a sample, refined on many more rows."""
     rng = np.random.default_rng(seed)
-    points = sample(vectors, min(_ROWS_TO_REFINE * k, 1 << 17), rng)
+    points = sample(vectors, min(_ROWS_TO_REFINE * k, _MOST_TO_REFINE), rng)
     few = sample(points, _ROWS_TO_START * k, rng)
     starts = [_spread_centres(few, k, rng) for _ in range(_RESTARTS)]
     if len(starts[0]) < k:

@@ -94,21 +94,35 @@ def _backward(chosen: dict[Candidate, float], everyone: Population) -> dict[Cand
     return chosen
 
 
+def _much_the_same(overlap: dict[Candidate, float]) -> list[Candidate]:
+    """Each topic's closest candidate, the closest first. Ties go by each topic's farthest."""
+    candidates = list(overlap)
+    by_topic: dict[object, list[tuple[float, int]]] = {}
+    for place, one in enumerate(candidates):
+        if overlap[one] >= _SAME_ROWS:
+            by_topic.setdefault(one.topic, []).append((-overlap[one], place))
+    ranks = []
+    for own in by_topic.values():
+        distance, place = min(own)
+        ranks.append((distance, max(own), place))
+    return [candidates[place] for _, _, place in sorted(ranks)]
+
+
+def _is_a_part(other: Candidate, whole: Candidate, shared: int) -> bool:
+    lies_within = shared >= _WITHIN * len(other.rows)
+    is_much_smaller = shared <= _MUCH_SMALLER * len(whole.rows)
+    return lies_within and is_much_smaller and not (whole.is_range and other.is_range)
+
+
 def _with_relatives(
     one: Candidate, evidence: float, contenders: dict[Candidate, float], everyone: Population, others: Mask
 ) -> list[Slice]:
     """The slice, and maybe one inside it that is significantly worse still, apart from the `others`' rows."""
     inside = _mask(everyone.size, [one])
-    shared = {other: np.count_nonzero(inside[other.rows]) for other in contenders if other.topic != one.topic}
+    shared = {other: int(np.count_nonzero(inside[other.rows])) for other in contenders if other.topic != one.topic}
     overlap = {other: count / (len(one.rows) + len(other.rows) - count) for other, count in shared.items()}
-    alike = sorted((other for other in overlap if overlap[other] >= _SAME_ROWS), key=overlap.__getitem__, reverse=True)
-    same = list({other.topic: other for other in reversed(alike)}.values())[::-1]
-    found = [Slice(one, evidence, sorted(same, key=overlap.__getitem__, reverse=True))]
-    parts = [
-        other
-        for other, count in shared.items()
-        if _WITHIN * len(other.rows) <= count <= _MUCH_SMALLER * len(one.rows) and not (one.is_range and other.is_range)
-    ]
+    found = [Slice(one, evidence, _much_the_same(overlap))]
+    parts = [other for other, count in shared.items() if _is_a_part(other, one, count)]
     if parts and (inside & ~others).any():
         parent = everyone.narrowed(inside & ~others)
         margins = {part: parent.evidence(part.rows) for part in parts}
@@ -121,12 +135,16 @@ def _with_relatives(
 
 def find_slices(candidates: Sequence[Candidate], values: Floats, units: Indices) -> list[Slice]:
     """Each lies over 0.2 standard deviations below the mean, and significantly below the rows that others leave."""
-    everyone = Population(values, units)
+    return slices_of(Population(values, units), candidates)
+
+
+def slices_of(everyone: Population, candidates: Sequence[Candidate]) -> list[Slice]:
+    """As `find_slices`, for a caller that has the whole population already."""
     contenders = _contenders(candidates, everyone)
     chosen = _backward(_forward(list(contenders), everyone), everyone)
     slices = []
     for one, evidence in chosen.items():
-        others = _mask(len(values), [other for other in chosen if other is not one])
+        others = _mask(everyone.size, [other for other in chosen if other is not one])
         slices += _with_relatives(one, evidence, contenders, everyone, others)
     topics = [one.topic for one in chosen]
     return [one for one in slices if not one.inside or one.candidate.topic not in topics]

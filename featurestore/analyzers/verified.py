@@ -48,8 +48,10 @@ def _candidates(families: Sequence[Family], values: Floats, units: Indices, bar:
                 whole = whole or Population(values[family.rows], units[family.rows])
                 if whole.evidence(np.searchsorted(family.rows, rows)) > bar:
                     apart.append(_Candidate(sentence, [], rows))
-        if rest := [s for s in family.members if s not in [one.sentence for one in apart]]:
-            found.append(_Candidate(rest[0], rest[1:], union([family.members[s] for s in rest])))
+        taken = {one.sentence for one in apart}
+        rest = [sentence for sentence in family.members if sentence not in taken]
+        if rest:
+            found.append(_Candidate(rest[0], rest[1:], union([family.members[sentence] for sentence in rest])))
         found += apart
     return found
 
@@ -90,7 +92,9 @@ def find_failures(
     images that no earlier finding explains. If no sentence matters, any is found with a chance of at most `doubt`.
     """
     units = np.arange(len(performance)) if units is None else units
-    if not (tests := sum(len(f.members) + (len(f.members) > 1) for f in families)):
+    # Each sentence is a test, and so is each family of several.
+    tests = sum(len(family.members) + (len(family.members) > 1) for family in families)
+    if not tests:
         return []
     bar, left = bar_for(doubt, tests), np.ones(len(performance), bool)
     everyone = Population(performance, units)

@@ -44,13 +44,13 @@ class EvaluatedBoxes(Result):
 def _image_places(truth: Boxes, detected: Boxes) -> Indices:
     """COCO's ids where the detections have no file names, and else the names."""
     by_id = {id: at for at, id in enumerate(truth.image_ids)} if detected.images == detected.image_ids else {}
-    stems = (
-        {Path(name).stem.lstrip("0"): at for at, name in enumerate(truth.images)}
-        if by_id or not truth.in_pixels
-        else {}
-    )
+    stems = {}
+    if by_id or not truth.in_pixels:
+        stems = {Path(name).stem.lstrip("0"): at for at, name in enumerate(truth.images)}
     named = [id.lstrip("0") for id in detected.images]
-    if not by_id.keys() >= set(detected.images) and len(stems) == len(truth.images) and stems.keys() >= set(named):
+    ids_fit = by_id.keys() >= set(detected.images)
+    stems_fit = len(stems) == len(truth.images) and stems.keys() >= set(named)
+    if stems_fit and not ids_fit:
         return np.array([stems[id] for id in named], np.int64)  # Ultralytics writes a file's number as its id.
     if by_id.keys() & set(detected.images):
         return np.array([by_id.get(id, -1) for id in detected.images], np.int64)
@@ -152,21 +152,17 @@ def evaluate_boxes(truth: Boxes, detected: Boxes, *, per: str, iou: float, min_s
             "are left, top, width and height in pixels, and that YOLO's score comes last."
         )
     is_found = matching.score >= min_score
-    found, missed, false = (
-        np.bincount(images, minlength=len(truth.images))
-        for images in (
-            truth.image[is_found & ~truth.crowd],
-            truth.image[~is_found & ~truth.crowd],
-            detected.image[matching.unmatched & (detected.score >= min_score)],
-        )
-    )
+    is_false = matching.unmatched & (detected.score >= min_score)
+    found = np.bincount(truth.image[is_found & ~truth.crowd], minlength=len(truth.images))
+    missed = np.bincount(truth.image[~is_found & ~truth.crowd], minlength=len(truth.images))
+    false = np.bincount(detected.image[is_false], minlength=len(truth.images))
     if per == "image":
         everything = 2 * found + missed + false
         f1 = np.where(everything > 0, 2 * found / np.maximum(everything, 1), 1.0)
         table = pa.table([truth.images, f1, f1, found, missed, false], names=COLUMNS[per])
     else:
-        ids = [f"{truth.images[at]}#{id}" for at, id in zip(truth.image.tolist(), truth.ids, strict=True)]
-        columns = [ids, is_found.astype(int), is_found.astype(int), pa.array(matching.score, from_pandas=True)]
+        hit = is_found.astype(int)
+        columns = [truth.object_ids(), hit, hit, pa.array(matching.score, from_pandas=True)]
         table = pa.table(columns, names=COLUMNS[per]).filter(~truth.crowd)
     hits, misses, alarms = int(found.sum()), int(missed.sum()), int(false.sum())
     return EvaluatedBoxes(

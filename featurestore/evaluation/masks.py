@@ -22,7 +22,7 @@ from featurestore.plumbing.text import PathLike, files_by_stem
 from featurestore.results import Result
 from featurestore.vectors import Floats, Indices
 
-_USUAL_VOID, _NEARLY_WHITE = 255, 224
+_USUAL_VOID, _NEARLY_WHITE, _HALF_WHITE = 255, 224, 128
 _MOST_THREADS = 16
 _LOGITS_AT_ONCE = 1 << 22
 
@@ -122,17 +122,21 @@ def _count(true_file: Path, predicted_file: Path, logits: Path | None) -> _Count
 def _count_all(
     truth: PathLike, predicted: PathLike, logits: PathLike | None
 ) -> tuple[dict[str, _Counts], list[Failure]]:
-    folders = [(truth, files_by_stem(truth, MASK_SUFFIXES)), (predicted, files_by_stem(predicted, MASK_SUFFIXES))]
-    folders += [] if logits is None else [(logits, files_by_stem(logits, (".npy",)))]
+    true_files, predicted_files = files_by_stem(truth, MASK_SUFFIXES), files_by_stem(predicted, MASK_SUFFIXES)
+    folders = [(truth, true_files), (predicted, predicted_files)]
+    logit_files = {}
+    if logits is not None:
+        logit_files = files_by_stem(logits, (".npy",))
+        folders.append((logits, logit_files))
     for folder, files in folders:
         if not files:
             raise FeaturestoreError(f"{folder} holds no {'.npy files' if folder is logits else 'PNG masks'}.")
-    names = sorted(folders[0][1].keys() | folders[1][1].keys())
+    names = sorted(true_files.keys() | predicted_files.keys())
     reasons = {name: f"{folder} has no file for it" for folder, files in folders for name in names if name not in files}
     paired, counted = [name for name in names if name not in reasons], {}
 
     def count(name: str) -> _Counts | str:
-        return _count(folders[0][1][name], folders[1][1][name], None if logits is None else folders[2][1][name])
+        return _count(true_files[name], predicted_files[name], logit_files.get(name))
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool, progress_bar(len(paired), "masks") as bar:
         for name, outcome in zip(paired, pool.map(count, paired), strict=True):
@@ -162,8 +166,10 @@ def _with_white_as_one(true: Indices, said: Indices, pixels: Floats, ignore: int
     if true_white and (said_white or said.max() <= 1):
         if not np.isin(np.r_[true, said], (0, 1, _USUAL_VOID)).all():
             notice("The masks are black and white with some grey, so values from 128 up count as class 1.")
-        return true // 128, said // 128 if said_white else said
-    return true, said // 128 if said_white and np.isin(true, (0, 1, _USUAL_VOID)).all() and 1 not in said else said
+        return true // _HALF_WHITE, (said // _HALF_WHITE if said_white else said)
+    if said_white and np.isin(true, (0, 1, _USUAL_VOID)).all() and 1 not in said:
+        return true, said // _HALF_WHITE
+    return true, said
 
 
 def _heading(name: str) -> str:
@@ -187,7 +193,7 @@ def _class_names(seen: Indices, names: Mapping[int, str] | None, ignore: int | N
     }
 
 
-def _mean_entropy(counts: _Counts, ignore: int | None) -> float | None:
+def _mean_entropy(counts: _Counts, ignore: int | None) -> float:
     kept = [own for number, own in counts.entropy.items() if number != ignore] or list(counts.entropy.values())
     return sum(total for total, _ in kept) / sum(pixels for _, pixels in kept)
 
@@ -203,13 +209,16 @@ def evaluate_masks(
     """An image's mIoU is over the classes that its truth or prediction has, on the pixels that aren't ignored."""
     counted, skipped = _count_all(truth, predicted, logits)
     image = np.repeat(np.arange(len(counted)), [len(one.true) for one in counted.values()])
-    true, said, pixels = (np.concatenate([one[at] for one in counted.values()]) for at in range(3))
+    true = np.concatenate([one.true for one in counted.values()])
+    said = np.concatenate([one.predicted for one in counted.values()])
+    pixels = np.concatenate([one.pixels for one in counted.values()])
     if _USUAL_VOID not in (names or ()):
         true, said = _with_white_as_one(true, said, pixels, ignore)
         if ignore is None and true.max() == _USUAL_VOID:
             ignore = _USUAL_VOID
             notice("Pixels whose truth is 255 are ignored, as is usual. --ignore names another value, and -1 none.")
-    image, said, pixels, true = (values[true != ignore] for values in (image, said, pixels, true))
+    kept = true != ignore
+    image, true, said, pixels = image[kept], true[kept], said[kept], pixels[kept]
     if not len(true):
         raise FeaturestoreError(f"Every pixel in {truth} has the ignored value {ignore}. Check --ignore.")
     classes = _class_names(np.union1d(true, said), names, ignore)

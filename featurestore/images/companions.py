@@ -96,7 +96,9 @@ def companion_columns(ids: Sequence[str], companions: Sequence[Companion]) -> di
     for file in (file for file in companions if file.is_metadata):
         folder = file.name[: file.name.rfind("/") + 1]
         below = [id for id in ids if id.startswith(folder)]
-        for name, listed in _from_metadata(file, [id[len(folder) :] for id in below]).items() if below else ():
+        if not below:
+            continue
+        for name, listed in _from_metadata(file, [id.removeprefix(folder) for id in below]).items():
             for id, cell in zip(below, listed, strict=True):
                 if cell is not None:
                     columns.setdefault(id, {})[name] = cell

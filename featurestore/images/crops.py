@@ -37,7 +37,8 @@ def crop(photo: Image.Image, box: str) -> Image.Image:
     """A square around the box, with some context, moved and cut to lie inside the photo."""
     left, top, right, bottom = in_pixels(box, photo.size)
     side = max(_SMALLEST_SIDE, _CONTEXT * max(right - left, bottom - top))
-    (left, right), (top, bottom) = _span(left, right, side, photo.width), _span(top, bottom, side, photo.height)
+    left, right = _span(left, right, side, photo.width)
+    top, bottom = _span(top, bottom, side, photo.height)
     return photo.crop((left, top, right, bottom))
 
 
@@ -45,7 +46,6 @@ def draw_box(photo: Image.Image, box: str) -> None:
     left, top, right, bottom = in_pixels(box, photo.size)
     draw = ImageDraw.Draw(photo)
     for reach, colour in ((3, (0, 0, 0)), (2, _OUTLINE)):
-        corners = max(0, left - reach), max(0, top - reach), right + reach, bottom + reach
-        draw.rectangle(
-            (*corners[:2], min(corners[2], photo.width - 1), min(corners[3], photo.height - 1)), outline=colour, width=2
-        )
+        first = max(0, left - reach), max(0, top - reach)
+        last = min(right + reach, photo.width - 1), min(bottom + reach, photo.height - 1)
+        draw.rectangle((*first, *last), outline=colour, width=2)

@@ -57,6 +57,12 @@ def open_image(stream: BinaryIO) -> ImageFile.ImageFile:
     raise UnreadableError(f"not an image in a format that can be read; it begins {head!r}")
 
 
+def open_within(data: bytes, most_pixels: int) -> ImageFile.ImageFile:
+    image = open_image(io.BytesIO(data))
+    check_pixels(image.width * image.height, most_pixels)
+    return image
+
+
 @contextmanager
 def as_unreadable() -> Iterator[None]:
     """Image libraries raise errors of nearly every kind on damaged files."""
@@ -78,8 +84,7 @@ def upright_size(stream: BinaryIO) -> tuple[int, int]:
 def _raster(data: bytes, bands: tuple[int, ...], most_pixels: int) -> Raster | None:
     if data.startswith(rasters.TIFF_SIGNATURES):
         return rasters.read_tiff(data, bands, most_pixels)
-    opened = open_image(io.BytesIO(data))
-    check_pixels(opened.width * opened.height, most_pixels)
+    opened = open_within(data, most_pixels)
     return rasters.read_png(data, opened) if rasters.is_deep_png(data) else rasters.read_grey(opened)
 
 
@@ -106,12 +111,14 @@ def reading_of(data: bytes, asked: Reading = PLAIN, *, most_pixels: int = limits
             return replace(plain, range=asked.range, bands=raster.bands)
         scale = own_scale(raster)
         own = replace(plain, bands=raster.bands, scale=scale)
-        return plain if not raster.bands and _looks_plain(data, own, _as_seen(eight_bits(raster, scale), own)) else own
+        if raster.bands:
+            return own
+        picture = _as_seen(eight_bits(raster, scale), own)
+        return plain if _looks_plain(data, own, picture) else own
 
 
 def _loaded(data: bytes, needed: int | None, most_pixels: int) -> Image.Image:
-    image = open_image(io.BytesIO(data))
-    check_pixels(image.width * image.height, most_pixels)
+    image = open_within(data, most_pixels)
     if needed:
         image.draft(None, (needed, needed))
     image.load()
@@ -180,6 +187,7 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     values -= low
     values *= 255 / ((high - low) or 1)
     grey = Image.fromarray(values.round(out=values).astype(np.uint8))
-    if isinstance(clear := image.info.get("transparency"), int):
+    clear = image.info.get("transparency")
+    if isinstance(clear, int):
         grey.putalpha(Image.fromarray(raw != clear).convert("L"))
     return grey

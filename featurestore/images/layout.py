@@ -24,6 +24,7 @@ _SELDOM_A_CLASS = _NEVER_A_CLASS | {
 _SPLIT_FILLER = re.compile(
     r"(?i)(?-i:[AB]$)|pred|eval(uation)?|train(ing)?|test(ing)?|val(id|idation)?|dev|set|split|data|images?|seg|[\W\d_]"
 )
+_MOST_WILDCARDS = 8
 _IMG2DATASET = re.compile(r"(?:^|/)00\d{3}/\d+\.\w+$")
 
 
@@ -56,11 +57,9 @@ class Folders:
         if has_classes and split == len(levels) - 1 and levels[split] == {"train"}:
             split = None
         wrappers = {depth for depth in range(split or 0) if len(levels[depth]) == 1}
-        wrappers |= {
-            depth
-            for depth, names in levels.items()
-            if split is not None and depth > split and len(names) > 1 and all(map(_is_split, names))
-        }
+        if split is not None:
+            below = {depth: names for depth, names in levels.items() if depth > split}
+            wrappers |= {depth for depth, names in below.items() if len(names) > 1 and all(map(_is_split, names))}
         plain = {depth for depth, names in levels.items() if len(names) == 1 and min(names).lower() in _SELDOM_A_CLASS}
         return cls(split, frozenset(wrappers | plain))
 
@@ -69,12 +68,8 @@ class Folders:
         folders = path.split("/")[: -2 if _IMG2DATASET.search(path) else -1]
         for depth, name in reversed(list(enumerate(folders))):
             repeats_split = self.split is not None and depth > self.split and name != "train" and _is_split(name)
-            if (
-                not repeats_split
-                and depth != self.split
-                and depth not in self.skipped
-                and name.lower() not in _NEVER_A_CLASS
-            ):
+            says_nothing = depth in self.skipped or name.lower() in _NEVER_A_CLASS
+            if not (depth == self.split or repeats_split or says_nothing):
                 return name or None
         return None
 
@@ -84,15 +79,19 @@ class Folders:
         labels = _by_folder(paths, self.label)
         if len({path.rpartition("/")[0] for path, label in zip(paths, labels, strict=True) if label}) >= fewest:
             columns["label"] = labels
-        if (depth := self.split) is not None:
+        depth = self.split
+        if depth is not None:
             columns["split"] = [path.split("/")[depth] if path.count("/") > depth else None for path in paths]
         return columns
 
     def mistaken(self, paths: Sequence[str]) -> list[str | None]:
         """The name of each image's own folder, where that is not its class."""
-        return _by_folder(
-            paths, lambda path: name if (name := ["", *path.split("/")][-2]) != self.label(path) else None
-        )
+
+        def unless_its_class(path: str) -> str | None:
+            name = path.rpartition("/")[0].rpartition("/")[2]
+            return None if name == self.label(path) else name
+
+        return _by_folder(paths, unless_its_class)
 
 
 def _by_folder(paths: Sequence[str], cell_of: Callable[[str], str | None]) -> list[str | None]:
@@ -107,9 +106,10 @@ def compile_layout(layout: str) -> re.Pattern[str]:
     pieces = re.split(r"\{([^{}]*)\}", layout.replace("\\", "/").strip("/"))
     names = [name.strip().lower() for name in pieces[1::2]]
     plain = all(name.isidentifier() and name not in ("id", "key") for name in names)
-    if not names or not plain or len(set(names)) < len(names) or len(names) + layout.count("*") > 8:
+    if not names or not plain or len(set(names)) < len(names) or len(names) + layout.count("*") > _MOST_WILDCARDS:
         raise UsageError(
-            f'--layout {layout!r} needs up to 8 distinct column names in braces, as in "{{domain}}/{{label}}".'
+            f"--layout {layout!r} needs up to {_MOST_WILDCARDS} distinct column names in braces, "
+            'as in "{domain}/{label}".'
         )
     pieces[0::2] = [re.escape(text).replace(r"\*", "[^/]*") for text in pieces[0::2]]
     pieces[1::2] = [f"(?P<{name}>[^/]+?)" for name in names]
@@ -121,7 +121,8 @@ def compile_layout(layout: str) -> re.Pattern[str]:
 def layout_columns(ids: Sequence[str], layout: str, *, strict: bool) -> Columns:
     pattern = compile_layout(layout)
     matches = [pattern.match(id) for id in ids]
-    if strict and (unfit := [id for id, match in zip(ids, matches, strict=True) if not match]):
+    unfit = [id for id, match in zip(ids, matches, strict=True) if not match]
+    if strict and unfit:
         raise FeaturestoreError(
             f"{len(unfit):,} paths don't fit --layout {layout}: {listing(unfit, 3)}. "
             "Change the layout, or leave them out with --exclude."

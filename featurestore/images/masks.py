@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from featurestore import limits
-from featurestore.images.decoding import as_unreadable, open_image
-from featurestore.images.failures import UnreadableError, check_pixels
+from featurestore.images.decoding import as_unreadable, open_within
+from featurestore.images.failures import UnreadableError
 from featurestore.images.files import read_image_bytes
 
 MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".gif")
@@ -25,9 +25,7 @@ _COLOURS = np.array(
 def read_mask(file: Path) -> NDArray[Any]:
     """A palette image's indices, or a grey one's values."""
     with as_unreadable():
-        image = open_image(io.BytesIO(read_image_bytes(str(file))))
-        check_pixels(image.width * image.height, limits.IMAGE_PIXELS)
-        values = np.asarray(image)
+        values = np.asarray(open_within(read_image_bytes(str(file)), limits.IMAGE_PIXELS))
     if values.ndim == 3:
         if values.shape[2] > 2 and (values[..., 1:3] != values[..., :1]).any():
             raise UnreadableError("it has colours, not class numbers; save it as a grey or palette PNG")
@@ -44,5 +42,6 @@ def coloured(mask: NDArray[Any], side: int) -> bytes:
     step = max(1, max(mask.shape) // side)
     image = Image.fromarray(mask[::step, ::step].astype(np.uint8))
     image.putpalette((255 * _COLOURS).astype(np.uint8).tobytes())
-    image.save(png := io.BytesIO(), "PNG")
+    png = io.BytesIO()
+    image.save(png, "PNG")
     return png.getvalue()

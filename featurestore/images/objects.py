@@ -44,9 +44,8 @@ def _object(boxes: Boxes, row: int, size: tuple[float, float] | None) -> Object 
     area = (right - left) * (bottom - top)
     if area <= 0:
         return None
-    columns = {
-        name: cell for name, cells in boxes.attributes.items() if name not in _OWN_COLUMNS and (cell := cells[row])
-    }
+    attributes = {name: cells[row] for name, cells in boxes.attributes.items() if name not in _OWN_COLUMNS}
+    columns = {name: cell for name, cell in attributes.items() if cell}
     columns["label"] = boxes.classes[boxes.label[row]]
     if size:
         columns["area"] = f"{area:.0f}"

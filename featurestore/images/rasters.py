@@ -63,7 +63,10 @@ def _needs_bands(count: int, cause: str = "") -> UnreadableError:
 def _is_array_of_bands(tiff: Any) -> bool:
     """Unless told otherwise, tifffile writes an array of (height, width, many bands) as a page for each row."""
     shape: tuple[int, ...] = tiff.series[0].shape if tiff.is_shaped and tiff.pages.first.samplesperpixel == 1 else ()
-    return len(shape) == 3 and 1 < shape[2] <= _FEW_BANDS and shape[2] < min(shape[:2])
+    if len(shape) != 3:
+        return False
+    height, width, bands = shape
+    return 1 < bands <= _FEW_BANDS and bands < min(height, width)
 
 
 def _as_bands(tiff: Any, *, from_pages: bool, most_pixels: int) -> NDArray[Any]:

@@ -50,7 +50,8 @@ _SCHEDULE = ("clean", "blurred", "clean", "pixelated", "dark", "clean", "noisy",
 
 def write_samples(folder: Path) -> None:
     """A subfolder for each class. The same files come out each time."""
-    if not (package := find_spec("skimage")) or not package.origin:
+    package = find_spec("skimage")
+    if not package or not package.origin:
         raise FeaturestoreError('The demo needs its sample photos and an encoder. Install "featurestore[extract]".')
     rng = np.random.default_rng(0)
     for name, (file, _) in CLASSES.items():
@@ -61,7 +62,8 @@ def write_samples(folder: Path) -> None:
             left, top = (int(rng.integers(length - side)) for length in photo.size)
             condition = _SCHEDULE[number % len(_SCHEDULE)]
             crop = photo.resize((_SIDE, _SIDE), box=(left, top, left + side, top + side))
-            _CONDITIONS[condition](crop).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+            jpeg = io.BytesIO()
+            _CONDITIONS[condition](crop).save(jpeg, "JPEG", quality=90)
             sample = folder / name / f"{number:02}-{condition}.jpg"
             if not sample.exists():
                 atomic.write_bytes(sample, jpeg.getvalue())

@@ -44,7 +44,9 @@ class Reading:
     def __str__(self) -> str:
         parts = {"range": self.range, "bands": self.bands, "scale": self.scale}
         texts = [f"{name}={_listed(numbers)}" for name, numbers in parts.items() if numbers]
-        return ";".join(texts + ["profile"] * self.profile)
+        if self.profile:
+            texts.append("profile")
+        return ";".join(texts)
 
     @classmethod
     def parse(cls, text: str) -> "Reading":
@@ -88,8 +90,9 @@ def _blocks(raster: Raster) -> Iterator[tuple[slice, NDArray[Any], NDArray[np.bo
         block = raster.values[rows]
         is_data = np.isfinite(block)
         if raster.nodata is not None:
+            tolerance = 1e-6 if block.dtype.kind == "f" else 0.0
             with np.errstate(over="ignore"):
-                is_data &= ~np.isclose(block, raster.nodata, rtol=1e-6 * (block.dtype.kind == "f"), atol=0)
+                is_data &= ~np.isclose(block, raster.nodata, rtol=tolerance, atol=0)
         elif block.dtype.kind != "u" and block.dtype.itemsize > 1:
             is_data &= (block != _USUAL_NODATA) & (block != -(2**15)) & ~(block < -1e30)
         yield rows, block, is_data
@@ -106,8 +109,11 @@ def own_scale(raster: Raster) -> Scale:
         if len(values):
             low, high = min(low, float(values.min())), max(high, float(values.max()))
             whole = whole and (values.dtype.kind != "f" or bool((values == values.round()).all()))
-    tops = [1] if raster.values.dtype.kind == "f" else [raster.top] if raster.top else []
-    holding = [top for top in (*tops, *(USUAL_TOPS if whole else ())) if high <= top]
+    declared = 1 if raster.values.dtype.kind == "f" else raster.top
+    tops = [declared] if declared else []
+    if whole:
+        tops += USUAL_TOPS
+    holding = [top for top in tops if high <= top]
     if low >= 0 and holding:
         return 0, holding[0]
     return low, high if high > low else low + max(1, abs(low))

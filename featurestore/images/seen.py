@@ -17,6 +17,7 @@ from featurestore.plumbing.sealing import checksum
 
 _RULES = "2 "
 """Changed whenever the same file would give other rows."""
+_CHECKSUM_BYTES = 32
 
 
 class Row(msgspec.Struct, array_like=True, gc=False):
@@ -41,8 +42,9 @@ def recall(source: str, files: Sequence[SourceFile]) -> dict[str, list[Row]]:
     memory: Memory = {}
     with suppress(OSError, msgspec.DecodeError):
         data = cache_file("seen", _RULES + source).read_bytes()
-        if checksum(data[32:]).encode() == data[:32]:
-            memory = msgspec.msgpack.decode(data[32:], type=Memory)
+        expected, body = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+        if checksum(body).encode() == expected:
+            memory = msgspec.msgpack.decode(body, type=Memory)
     return {f.name: memory[f.name][1] for f in files if f.name in memory and memory[f.name][0] == f.stamp}
 
 

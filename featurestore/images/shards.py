@@ -22,6 +22,7 @@ from featurestore.plumbing.objects import UnavailableError
 from featurestore.tables.table import heading
 
 _USUAL_HEADINGS = ("image", "img", "jpg", "jpeg", "png", "webp", "pixel_values")
+_IMAGES_A_SAMPLE = 16
 _NOT_THE_PICTURE = re.compile(
     r"(?i)(?<![a-z])(seg(mentation|map)?|masks?|depth|labels?|annotations?|normals|flow|thumb(nail)?|audio|wav|video|"
     r"embeddings?|gt)(?![a-z])"
@@ -34,6 +35,10 @@ class Picture(NamedTuple):
     id: str
     data: bytes | str
     columns: Mapping[str, str] = {}
+
+
+def is_parquet(file: SourceFile) -> bool:
+    return file.name.lower().endswith(".parquet")
 
 
 def read_pictures(file: SourceFile) -> Generator[Picture, None, None]:
@@ -53,7 +58,8 @@ def read_pictures(file: SourceFile) -> Generator[Picture, None, None]:
             yield Picture(file.name, error.reason)
             return
         with closing(stream):
-            yield from (_in_parquet if file.name.lower().endswith(".parquet") else _in_tar)(file, stream)
+            read = _in_parquet if is_parquet(file) else _in_tar
+            yield from read(file, stream)
     except (tarfile.TarError, pa.ArrowException, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise FeaturestoreError(
             f"The shard {file.location} can't be read ({error}). Fetch it again, or pass it over with --exclude."
@@ -67,9 +73,9 @@ class _WholeHeader(tarfile.TarInfo):
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
         try:
             return super().fromtarfile(archive)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            raise
         except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":
-                raise
             raise tarfile.ReadError(f"it is cut short or damaged: {error}") from error
 
 
@@ -86,7 +92,9 @@ def _sample(file: SourceFile, images: list[tuple[str, bytes | str]], columns: di
 
 def _in_tar(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
     """Neighbouring members whose names agree up to the first dot are one sample, as in WebDataset."""
-    sample, images, columns = "", list[tuple[str, bytes | str]](), dict[str, str]()
+    sample = ""
+    images: list[tuple[str, bytes | str]] = []
+    columns: dict[str, str] = {}
     with tarfile.open(fileobj=stream, mode="r|*", tarinfo=_WholeHeader) as archive:
         for member in archive:
             name = printable(member.name).removeprefix("./")
@@ -94,7 +102,7 @@ def _in_tar(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
                 continue
             folder, _, base = name.rpartition("/")
             stem, _, suffix = base.partition(".")
-            if sample != f"{folder}/{stem}" or len(images) >= 16:
+            if sample != f"{folder}/{stem}" or len(images) >= _IMAGES_A_SAMPLE:
                 yield from _sample(file, images, columns)
                 sample, images, columns = f"{folder}/{stem}", [], {}
             content = archive.extractfile(member) if member.isfile() else None
@@ -152,10 +160,12 @@ def holds_bytes(file: SourceFile) -> bool:
 def _in_parquet(file: SourceFile, stream: BinaryIO) -> Iterator[Picture]:
     with ExitStack() as stack:
         if file.location.startswith("s3://"):  # Parquet is read from its end.
-            shutil.copyfileobj(stream, copy := stack.enter_context(tempfile.TemporaryFile()))
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(stream, copy)
             stream = copy
         parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        if not (column := _image_column(parquet.schema_arrow, file)):
+        column = _image_column(parquet.schema_arrow, file)
+        if not column:
             return
         features = _features(parquet.schema_arrow)
         names = {

@@ -26,7 +26,7 @@ from featurestore.images.files import (
     is_image,
     printable,
 )
-from featurestore.images.shards import holds_bytes, read_pictures
+from featurestore.images.shards import holds_bytes, is_parquet, read_pictures
 from featurestore.notices import notice
 from featurestore.plumbing.local_cache import file_stamp
 from featurestore.plumbing.objects import holds_store
@@ -80,7 +80,8 @@ def _begins_like_an_image(path: str) -> bool:
 def _walk(folder: str, below: str, above: tuple[tuple[int, int], ...]) -> Iterator[Found]:
     try:
         status = Path(folder).stat()
-        if (here := (status.st_dev, status.st_ino)) in above:
+        here = (status.st_dev, status.st_ino)
+        if here in above:
             return
         limits.check(len(above), limits.FOLDER_DEPTH, folder, "folders above it")
         with os.scandir(folder) as listed:
@@ -154,13 +155,9 @@ def _from_table(file: Path, patterns: Patterns, roles: Roles) -> Source:
     return source
 
 
-def _is_parquet(file: SourceFile) -> bool:
-    return file.name.lower().endswith(".parquet")
-
-
 def _lists_paths(file: Path) -> bool:
     as_shard = SourceFile(file.name, str(file), None)
-    return file.suffix.lower() in _TABLES or (_is_parquet(as_shard) and not holds_bytes(as_shard))
+    return file.suffix.lower() in _TABLES or (is_parquet(as_shard) and not holds_bytes(as_shard))
 
 
 def _one_file(name: str, path: Path) -> SourceFile:
@@ -202,30 +199,33 @@ def _holds_other_images(shard: SourceFile, images: list[SourceFile]) -> bool:
     with suppress(FeaturestoreError), closing(read_pictures(shard)) as pictures:
         first = next(pictures, None)
         return bool(first and not any(first.id.endswith(f"/{file.name.rpartition('/')[2]}") for file in images))
-    return _is_parquet(shard) and not shard.location.startswith("s3://")
+    return is_parquet(shard) and not shard.location.startswith("s3://")
 
 
 def _check_beside(location: PathLike, images: list[SourceFile], shards: list[SourceFile]) -> None:
     """Many loose images are the source. A few beside shards may be just a teaser."""
-    if len(images) <= _TEASERS and (other := next((one for one in shards if _holds_other_images(one, images)), None)):
+    suspects = shards if len(images) <= _TEASERS else []
+    other = next((one for one in suspects if _holds_other_images(one, images)), None)
+    if other:
         raise FeaturestoreError(
             f"{location} has both shards, such as {other.name}, and loose images, such as {images[0].name}. "
             "Leave one kind out with --exclude."
         )
-    if any(not _is_parquet(one) or not one.location.startswith("s3://") for one in shards):
+    if any(not is_parquet(one) or not one.location.startswith("s3://") for one in shards):
         notice("The source has both images and archives. Only the images are embedded.")
 
 
 def _has_bytes(shard: SourceFile) -> bool:
     """A damaged file counts, so that reading it says what is wrong."""
     with suppress(FeaturestoreError):
-        return not _is_parquet(shard) or holds_bytes(shard)
+        return not is_parquet(shard) or holds_bytes(shard)
     return True
 
 
 def find_images(location: PathLike, patterns: Patterns, roles: Roles = NO_ROLES) -> Source:
     """List a source without reading its images. Shards count only where there is no loose image beside them."""
-    if (path := Path(location).expanduser()).is_file() and _lists_paths(path):
+    path = Path(location).expanduser()
+    if path.is_file() and _lists_paths(path):
         return _from_table(path.absolute(), patterns, roles)
     place, found = _listed(location)
     files = sorted(file for file in found if isinstance(file, SourceFile))

@@ -121,7 +121,8 @@ def compare_page(result: Comparison, view: View, images: Pictures) -> str:
 
 def drift_page(old: View, result: Drift, view: View, images: Pictures) -> str:
     findings = result.findings[:_MODES]
-    ids, old_ids = [id for one in findings for id in one.examples], [id for one in findings for id in one.old_examples]
+    ids = [id for one in findings for id in one.examples]
+    old_ids = [id for one in findings for id in one.old_examples]
     return _render("drift.html", result, view, ids, images, (old, old_ids), findings=findings)
 
 

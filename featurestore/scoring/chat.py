@@ -20,16 +20,18 @@ _QUESTION = (
 _ASKS = 3
 _BUSY = (429, 500, 502, 503, 504, 529)
 _ATTEMPTS, _LONGEST_WAIT = 7, 300
+_LONGEST_ANSWER, _SHORTEST_PHRASE, _LONGEST_PHRASE = 100_000, 3, 200
 
 
 def phrases(answer: str) -> list[str]:
     """The entries of a list that a language model wrote, without bullets, numbers and chatter."""
-    lines = re.sub(r"(?s)<think>.*?</think>", "", answer[:100_000]).splitlines()
+    lines = re.sub(r"(?s)<think>.*?</think>", "", answer[:_LONGEST_ANSWER]).splitlines()
     bullet = r"\s*(?:[-*•]|\d+[.)])\s+"
     if any(re.match(bullet, line) for line in lines):
         lines = [line for line in lines if re.match(bullet, line)]
     plain = (re.sub(f"^{bullet}|[*`]", "", line).strip(" \t\"'.,") for line in lines)
-    return [clean_text(line, "the answer") for line in plain if 2 < len(line) <= 200 and not line.endswith(":")]
+    sized = (line for line in plain if _SHORTEST_PHRASE <= len(line) <= _LONGEST_PHRASE)
+    return [clean_text(line, "the answer") for line in sized if not line.endswith(":")]
 
 
 def _seconds_to_wait(response: httpx.Response, attempt: int) -> float:

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from featurestore.analyzers.consensus import consensus, consensus_for_model
 from featurestore.errors import UsageError
-from featurestore.keys import text_keys
 from featurestore.scoring.labels import is_number
 from featurestore.scoring.subject import Subject
 from featurestore.scoring.texts import concept_texts, predicted_texts
 from featurestore.scoring.verdicts import Verdict
 from featurestore.store.encoder_choice import logit_scale
-from featurestore.view.sentences import vectors_for
+from featurestore.view.sentences import are_cached, vectors_for
 
 _QUICK_ROWS, _QUICK_CLASSES = 30_000, 200
 
@@ -31,9 +30,9 @@ def is_quick_for_concepts(subject: Subject) -> bool:
 def _class_texts(subject: Subject) -> list[str]:
     """Class numbers have no text."""
     predicted = subject.model.verdict.predicted if subject.model else None
-    return (
-        [] if not predicted or any(map(is_number, predicted.names)) else predicted_texts(subject.setup, predicted.names)
-    )
+    if not predicted or any(map(is_number, predicted.names)):
+        return []
+    return predicted_texts(subject.setup, predicted.names)
 
 
 def of_model(subject: Subject, k: int) -> Verdict:
@@ -51,4 +50,4 @@ def is_quick_for_model(subject: Subject) -> bool:
     """Whether it would take no more than a few seconds, and so load no model of its own."""
     if not subject.model or not subject.model.verdict.predicted or len(subject.view) > _QUICK_ROWS:
         return False
-    return not subject.view.store.cache("texts").lacks(text_keys(_class_texts(subject))).any()
+    return are_cached(subject.view, _class_texts(subject))

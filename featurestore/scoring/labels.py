@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import compress
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from featurestore.view.categories import Categories
 
 _PLACEHOLDERS = {"unknown", "unlabeled", "unlabelled", "unsorted", "nan", "-1", "?"}
 _RARE_SPELLING = 0.35
+_FEWEST_VOTES = 3
 _NUMBER_IN_FRONT = re.compile(r"^\d+[._\- ]+(?=[^\W\d])")
 
 
@@ -23,10 +23,7 @@ def without_placeholders(labels: Categories, label_map: Lists) -> Categories:
     """Rows whose label is mapped to nothing count as unlabelled."""
     blank = {folded(label) for label, classes in label_map.items() if not classes}
     kept = np.array([folded(name) not in blank for name in labels.names], bool)
-    if kept.all():
-        return labels
-    codes = np.r_[np.where(kept, np.cumsum(kept) - 1, -1), -1][labels.codes]
-    return Categories(list(compress(labels.names, kept)), codes)
+    return labels if kept.all() else labels.keeping(kept)
 
 
 def is_number(name: str) -> bool:
@@ -56,12 +53,11 @@ def right_classes(
     """For each label, the places of the classes that are right for it. `also` are further classes that exist."""
     distinct = _spelt_apart([*classes, *also])
     places: dict[str, list[int]] = {}
-    for at, name in enumerate(classes):
-        places.setdefault(folded(name), []).append(at)
-    mapped = {folded(label): targets for label, targets in label_map.items()}
     unnumbered: dict[str, list[int]] = {}
     for at, name in enumerate(classes):
+        places.setdefault(folded(name), []).append(at)
         unnumbered.setdefault(folded(_NUMBER_IN_FRONT.sub("", name)), []).append(at)
+    mapped = {folded(label): targets for label, targets in label_map.items()}
 
     def spelt_so(name: str) -> list[int]:
         return [at for at in places.get(folded(name), []) if name not in distinct or classes[at] == name]
@@ -141,7 +137,8 @@ def match_predicted(labels: Categories, predicted: Categories, label_map: Lists,
         votes = np.bincount(predicted.codes[labels.codes == at])
         favourite = predicted.names[votes.argmax()]
         alike = folded(favourite) in folded(labels.names[at]) or folded(labels.names[at]) in folded(favourite)
-        if votes.argmax() not in claimed and (alike or (votes.max() >= 3 and 2 * votes.max() > votes.sum())):
+        has_majority = votes.max() >= _FEWEST_VOTES and 2 * votes.max() > votes.sum()
+        if votes.argmax() not in claimed and (alike or has_majority):
             suspects[labels.names[at]] = favourite
     if suspects:
         raise _unmatched(list(suspects), predicted.names, where, next(iter(suspects.values())))

@@ -170,5 +170,5 @@ def fetch_texts(subject: Subject, runs: Sequence[Run]) -> None:
     """Check the labels and fetch all texts at once, so that mistakes show first and the model loads once."""
     wanted = dict.fromkeys((run.method.texts, run.k) for run in runs if run.method.texts)
     if subject.zero_shot and wanted:
-        _ = subject.zero_shot.right_classes
+        _ = subject.zero_shot.right_classes  # It refuses a label that matches no class.
         subject.zero_shot.text_vectors([text for texts, k in wanted for text in texts(subject.setup, k)])

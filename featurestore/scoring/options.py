@@ -30,9 +30,14 @@ def listed(names: Words) -> list[str]:
     return list(dict.fromkeys(name.strip().lower() for part in parts for name in part.split(",") if name.strip()))
 
 
+def _is_a_k(word: str) -> bool:
+    is_short_number = len(word) < 9 and word.isdecimal()  # `int` refuses very long ones.
+    return is_short_number and 1 <= int(word) <= limits.CONCEPTS_A_CLASS
+
+
 def _sweep(k: int | str | Sequence[int]) -> tuple[int, ...]:
     words = listed(str(k) if isinstance(k, int | str) else [str(one) for one in k])
-    if not words or not all(len(w) < 9 and w.isdecimal() and 1 <= int(w) <= limits.CONCEPTS_A_CLASS for w in words):
+    if not words or not all(map(_is_a_k, words)):
         raise UsageError(f"-k takes numbers from 1 to {limits.CONCEPTS_A_CLASS}, such as 10 or 5,10, not {k}.")
     return tuple(dict.fromkeys(map(int, words)))
 
@@ -79,6 +84,8 @@ class ChosenSetup:
     setup: Setup
     arguments: list[str]
     concepts_name: str
+    name: str | None
+    """Of the saved set-up that it is based on."""
 
 
 def _only_setup(store: Store) -> str:
@@ -108,7 +115,8 @@ def choose_setup(store: Store, options: ScoringOptions, *, needed: bool = True) 
     check_choice("weighting", setup.weighting, WEIGHTINGS)
     if len(setup.concepts) < 2 and (needed or setup.concepts):
         raise FeaturestoreError(f"The set-up {name} has no concepts. Give --predictions with it.")
-    if base.calibration and (changed := differing(setup, base)):
+    changed = differing(setup, base) if base.calibration else ""
+    if changed:
         raise FeaturestoreError(
             f"The threshold of {name} holds only with the set-up that it was calibrated with, and this one "
             f"differs in {changed}. Leave that option out, or calibrate again."
@@ -116,7 +124,7 @@ def choose_setup(store: Store, options: ScoringOptions, *, needed: bool = True) 
     file = os.fspath(options.concepts) if isinstance(options.concepts, str | os.PathLike) else None
     arguments = [] if options.concepts is None else ["--concepts", file or "FILE"]
     arguments += [word for prompt in options.prompts for word in ("--prompt", prompt)]
-    return ChosenSetup(setup, arguments + (["--setup", name] if name else []), file or "the concepts")
+    return ChosenSetup(setup, arguments + (["--setup", name] if name else []), file or "the concepts", name)
 
 
 def differing(setup: Setup, other: Setup) -> str:

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, listing
@@ -15,6 +14,7 @@ from featurestore.scoring.verdicts import Outcome, Verdict
 from featurestore.tables.concepts import Lists
 from featurestore.tables.ids import note_overlap, table_rows
 from featurestore.tables.predictions import Predictions
+from featurestore.tables.table import cells_at
 from featurestore.vectors import Indices
 from featurestore.view.categories import Categories
 from featurestore.view.view import Cells, View
@@ -35,18 +35,14 @@ class OwnModel:
 def _joined(whole: View, given: Predictions, table_row: Indices) -> View:
     """A table's own labels win over the dataset's."""
 
-    def aligned(cells: Cells) -> Cells:
-        return cells.take(pa.array(table_row, mask=table_row < 0))
-
     def column(name: str) -> Cells:
-        return aligned(given.columns[name]())
+        return cells_at(given.columns[name](), table_row)
 
     def labels() -> Cells:
         own = column("label")
         return pc.coalesce(own, whole.column("label")) if "label" in whole.own_columns else own
 
-    columns = {name: partial(column, name) for name in given.columns}
-    return whole.with_columns({**columns, **({"label": labels} if "label" in columns else {})})
+    return whole.with_columns({name: labels if name == "label" else partial(column, name) for name in given.columns})
 
 
 def _correctness(given: Predictions, labels: Categories, predicted: Categories, label_map: Lists) -> np.ndarray:

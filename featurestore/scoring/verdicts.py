@@ -32,14 +32,17 @@ class Outcome:
         """For each of `count` groups, how many of these rows are known, and their mean. A code of -1 is no group."""
         values = self.values[rows]
         known = ~np.isnan(values) & (codes >= 0)
-        sizes, totals = (np.bincount(codes[known], weights, count) for weights in (None, values[known]))
+        sizes = np.bincount(codes[known], minlength=count)
+        totals = np.bincount(codes[known], values[known], minlength=count)
         return sizes, np.where(sizes, totals / np.maximum(sizes, 1), np.nan)
 
     @property
     def best(self) -> float | None:
         """The top of the scale, for fractions and for percentages."""
         low, high = np.nanmin(self.values), np.nanmax(self.values)
-        return None if low < 0 or high > 100 else 1.0 if high <= 1 else 100.0
+        if low < 0 or high > 100:
+            return None
+        return 1.0 if high <= 1 else 100.0
 
 
 @dataclass(frozen=True, kw_only=True)

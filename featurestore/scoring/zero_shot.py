@@ -79,7 +79,8 @@ class ZeroShot:
 
     def softmax(self, texts: Texts, k: int, confidence: str) -> Classified:
         if (texts, k) not in self._softmaxes:
-            self._softmaxes, vectors = {}, self.class_vectors(texts, k)
+            self._softmaxes = {}
+            vectors = self.class_vectors(texts, k)
             self._softmaxes[texts, k] = text_classifier(self.view.vectors, vectors, scale=logit_scale(self.view.store))
         prediction, log_odds = self._softmaxes[texts, k]
         return from_log_odds(prediction, log_odds[confidence])

@@ -41,7 +41,9 @@ def packed(name: str, cells: pa.ChunkedArray) -> dict[str, np.ndarray]:
 def unpacked(arrays: Mapping[str, Any], file: object) -> dict[str, Any]:
     """The arrays, with each packed column as Arrow text."""
     found = dict(arrays)
-    for name in {stem(name) for name in arrays if {stem(name) + _BYTES, stem(name) + _ENDS} <= arrays.keys()}:
+    for name in set(map(stem, arrays)):
+        if name + _BYTES not in arrays or name + _ENDS not in arrays:
+            continue
         data, ends = np.asarray(found.pop(name + _BYTES)), np.asarray(found.pop(name + _ENDS))
         try:
             buffers = [None, pa.py_buffer(np.r_[0, ends].astype(np.int64)), pa.py_buffer(data.tobytes())]

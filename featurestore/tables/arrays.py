@@ -2,9 +2,10 @@
 
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,29 +18,49 @@ from featurestore.tables.table import as_text
 _ERRORS = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, TokenError, RuntimeError)
 
 
-def _refusal(file: Path, error: Exception) -> FeaturestoreError:
-    if "allow_pickle" in str(error) or "Python objects" in str(error):
-        return FeaturestoreError(
-            f"{file} needs pickle to load, which could run code. Save ids and labels as np.array(ids, dtype=str)."
-        )
+def _holds_objects(stream: IO[bytes]) -> bool:
+    """By its header. What is wrong with a broken one is left for NumPy's reader to say."""
+    with suppress(*_ERRORS):
+        major, _ = np.lib.format.read_magic(stream)
+        read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        _, _, dtype = read_header(stream)
+        return dtype.hasobject
+    return False
+
+
+def _needs_pickle(file: Path) -> FeaturestoreError:
+    return FeaturestoreError(
+        f"{file} needs pickle to load, which could run code. Save ids and labels as np.array(ids, dtype=str)."
+    )
+
+
+def _unreadable(file: Path, error: Exception) -> FeaturestoreError:
     return FeaturestoreError(f"{file} can't be read as a NumPy file: {error}")
 
 
 def read_npy(file: Path) -> NDArray[Any]:
     try:
+        with file.open("rb") as stream:
+            if _holds_objects(stream):
+                raise _needs_pickle(file)
         return np.lib.format.open_memmap(file, mode="r")
     except _ERRORS as error:
-        raise _refusal(file, error) from error
+        raise _unreadable(file, error) from error
 
 
 def read_npz(file: Path) -> dict[str, NDArray[Any]]:
     try:
         with zipfile.ZipFile(file) as archive:
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-            limits.check(sum(m.file_size for m in members), limits.ARRAY_BYTES, file, "bytes once unpacked")
-            return {m.filename[:-4].lower(): np.lib.format.read_array(archive.open(m)) for m in members}
+            limits.check(sum(member.file_size for member in members), limits.ARRAY_BYTES, file, "bytes once unpacked")
+            arrays = {}
+            for member in members:
+                if _holds_objects(archive.open(member)):
+                    raise _needs_pickle(file)
+                arrays[member.filename.removesuffix(".npy").lower()] = np.lib.format.read_array(archive.open(member))
+            return arrays
     except _ERRORS as error:
-        raise _refusal(file, error) from error
+        raise _unreadable(file, error) from error
 
 
 def text_column(values: NDArray[Any], name: str) -> pa.Array:

@@ -44,11 +44,16 @@ class Boxes:
     class_ids: list[str] = field(default_factory=list)
     attributes: Mapping[str, list[str | None]] = field(default_factory=dict)
 
+    def object_ids(self) -> list[str]:
+        """Each box's image, `#`, and its own id."""
+        return [f"{self.images[at]}#{id}" for at, id in zip(self.image.tolist(), self.ids, strict=True)]
+
     def shares(self) -> Floats:
         if not self.in_pixels:
             return self.xywh
         sizes = self.sizes[self.image]
-        if not (known := (sizes > 0).all(axis=1)).all():
+        known = (sizes > 0).all(axis=1)
+        if not known.all():
             lacking = self.images[self.image[known.argmin()]]
             raise FeaturestoreError(
                 f"{self.name} gives no width and height for {lacking}. Give both sides in one form."
@@ -94,13 +99,27 @@ def _check_distinct(path: PathLike, what: str, values: list[Any]) -> None:
 def _attributes(annotations: list[_Annotation]) -> dict[str, list[str | None]]:
     columns: dict[str, list[str | None]] = {}
     for row, one in enumerate(annotations):
-        for name, value in one.attributes.items() if isinstance(one.attributes, dict) else ():
+        if not isinstance(one.attributes, dict):
+            continue
+        for name, value in one.attributes.items():
             if isinstance(value, str | int | float):
                 if heading(name) not in columns:
                     limits.check(len(columns) + 1, limits.TABLE_COLUMNS, "The boxes' file", "or more attributes")
                     columns[heading(name)] = [None] * len(annotations)
                 columns[heading(name)][row] = str(value).lower() if isinstance(value, bool) else str(value)
     return columns
+
+
+def _is_sound(box: _Annotation) -> bool:
+    return len(box.bbox) == 4 and min(box.bbox[2:]) >= 0
+
+
+def _true_categories(categories: list[_Category], boxes: list[_Annotation]) -> list[_Category]:
+    """Roboflow lists the dataset itself as category 0, above the others, which would shift YOLO's numbers."""
+    if any(str(box.category_id) == "0" for box in boxes):
+        return categories
+    above = {one.supercategory for one in categories if one.supercategory != one.name}
+    return [one for one in categories if str(one.id) != "0" or one.name not in above]
 
 
 def _from_coco(path: PathLike) -> Boxes:
@@ -112,23 +131,16 @@ def _from_coco(path: PathLike) -> Boxes:
     except (msgspec.DecodeError, RecursionError) as error:
         raise FeaturestoreError(f"{path} is not in COCO's form: {error}.") from error
     coco = read if isinstance(read, _Coco) else _Coco(read)
-    boxes = [box for box in coco.annotations if len(box.bbox) == 4 and min(box.bbox[2:]) >= 0]
+    boxes = [box for box in coco.annotations if _is_sound(box)]
     if len(boxes) < len(coco.annotations):
-        odd = next(box for box in coco.annotations if len(box.bbox) != 4 or min(box.bbox[2:]) < 0)
+        odd = next(box for box in coco.annotations if not _is_sound(box))
         notice(
             f"{len(coco.annotations) - len(boxes):,} boxes in {path} are left out, such as {odd.bbox} on image "
             f"{odd.image_id}. A bbox is left, top, width and height."
         )
     for one in coco.images:
         one.file_name = one.file_name or one.coco_url.rpartition("/")[2] or str(one.id)
-    # Roboflow lists the dataset itself as a first category, which would shift YOLO's numbers.
-    above, used = (
-        {one.supercategory for one in coco.categories if one.supercategory != one.name},
-        {str(box.category_id) for box in boxes},
-    )
-    coco.categories = [
-        one for one in coco.categories if str(one.id) in used or one.name not in above or str(one.id) != "0"
-    ]
+    coco.categories = _true_categories(coco.categories, boxes)
     images = coco.images or [_Image(id, id) for id in dict.fromkeys(str(box.image_id) for box in boxes)]
     classes = coco.categories or [_Category(id, id) for id in dict.fromkeys(str(box.category_id) for box in boxes)]
     classes.sort(key=lambda one: (len(str(one.id)), str(one.id)))
@@ -219,7 +231,8 @@ def _from_yolo(folder: Path, names: Mapping[int, str] | None) -> Boxes:
 
 def read_boxes(path: PathLike, *, classes: PathLike | None = None) -> Boxes:
     """`classes` names YOLO's class numbers. Without it, a classes.txt or data.yaml that lies near does."""
-    if (found := existing(path)).is_dir():
+    found = existing(path)
+    if found.is_dir():
         return _from_yolo(found, None if classes is None else read_class_names(classes))
     return _from_coco(path)
 
@@ -230,7 +243,5 @@ def read_true_boxes(path: PathLike, *, classes: PathLike | None = None) -> Boxes
         raise FeaturestoreError(f"{path} holds no boxes. Name a COCO file, or a folder of YOLO's .txt files.")
     if boxes.in_pixels and boxes.images == boxes.image_ids and np.isnan(boxes.sizes).all():
         raise FeaturestoreError(f"{path} lists no images, so it is not the truth. Name the annotations' file first.")
-    _check_distinct(
-        path, "annotation", [f"{boxes.images[at]}#{id}" for at, id in zip(boxes.image, boxes.ids, strict=True)]
-    )
+    _check_distinct(path, "annotation", boxes.object_ids())
     return boxes

@@ -19,7 +19,7 @@ from featurestore.plumbing import atomic
 from featurestore.plumbing.text import PathLike, clean_text, read_lines, read_text
 from featurestore.tables.outputs import refuse_to_overwrite, replaced_file
 from featurestore.tables.two_columns import read_pairs
-from featurestore.vectors import Mask
+from featurestore.vectors import Indices, Mask
 
 Lists = dict[str, list[str]]
 ListsLike = PathLike | Mapping[str, str | Sequence[str]]
@@ -27,6 +27,10 @@ SUFFIXES = (".json", ".yaml", ".yml")
 _YAML_START = re.compile(r"\s*([{#]|---|[^\t\n,]*:\s)")
 _CHOSEN_BY = "$chosen_by"
 _CHOSEN_BY_COMMENT = re.compile(r"(?m)^# \$chosen_by: (\S*)")
+
+
+def _first_halves(keys: Keys) -> Indices:
+    return keys.view("<u8")[::2]
 
 
 class ChosenConcepts(dict[str, list[str]]):
@@ -39,10 +43,10 @@ class ChosenConcepts(dict[str, list[str]]):
     @classmethod
     def made(cls, concepts: Lists, keys: Keys, *, pool: Lists) -> "ChosenConcepts":
         earlier = pool.chosen_by if isinstance(pool, ChosenConcepts) else b""
-        return cls(concepts, np.union1d(keys.view("<u8")[::2], np.frombuffer(earlier, "<u8")).tobytes())
+        return cls(concepts, np.union1d(_first_halves(keys), np.frombuffer(earlier, "<u8")).tobytes())
 
     def chose(self, keys: Keys) -> Mask:
-        return np.isin(keys.view("<u8")[::2], np.frombuffer(self.chosen_by, "<u8"))
+        return np.isin(_first_halves(keys), np.frombuffer(self.chosen_by, "<u8"))
 
 
 def folded(name: str) -> str:
@@ -77,7 +81,8 @@ def _from_yaml(text: str, path: PathLike) -> Any:
 
 
 def _parse(path: PathLike, *, two_columns: bool) -> Any:
-    if not (text := read_text(path)).strip():
+    text = read_text(path)
+    if not text.strip():
         raise FeaturestoreError(f"{path} is empty.")
     if two_columns and Path(path).suffix.lower() in (".txt", ".csv", ".tsv") and not _YAML_START.match(text):
         return _Pairs(read_pairs(path, text))
@@ -102,13 +107,23 @@ def _chosen_by(note: Any, name: object) -> bytes:
         raise FeaturestoreError(f"{_CHOSEN_BY} in {name} is damaged. Select the concepts again.") from error
 
 
+def _entries(value: Any) -> Sequence[str | int] | None:
+    """None where it is neither one text nor a list of them."""
+    if value is None:
+        return []
+    if isinstance(value, str | int):
+        return [value]
+    is_list = isinstance(value, list | tuple) and not isinstance(value, _Pairs)
+    return value if is_list and all(isinstance(entry, str | int) for entry in value) else None
+
+
 def _read_lists(source: ListsLike, *, example: str, two_columns: bool = False) -> tuple[object, Lists]:
     name: object
-    name, pairs = (
-        ("the mapping", _Pairs(source.items()))
-        if isinstance(source, Mapping)
-        else (source, _parse(source, two_columns=two_columns))
-    )
+    pairs: Any
+    if isinstance(source, Mapping):
+        name, pairs = "the mapping", _Pairs(source.items())
+    else:
+        name, pairs = source, _parse(source, two_columns=two_columns)
     if not two_columns and type(pairs) is list and all(isinstance(one, str) for one in pairs):
         pairs = _Pairs((one, None) for one in pairs)
     if not isinstance(pairs, _Pairs):
@@ -120,20 +135,21 @@ def _read_lists(source: ListsLike, *, example: str, two_columns: bool = False) -
         if key == _CHOSEN_BY:
             chosen_by += _chosen_by(value, name)
             continue
-        entries = [] if value is None else [value] if isinstance(value, str | int) else value
-        plain = isinstance(entries, list | tuple) and not isinstance(entries, _Pairs)
-        if not isinstance(key, str | int) or not plain or not all(isinstance(e, str | int) for e in entries):
+        entries = _entries(value)
+        if not isinstance(key, str | int) or entries is None:
             raise FeaturestoreError(
                 f"In {name}, {str(key)[:80]!r} must have a list of texts, as in {example}. "
                 "Quote a text that has a colon."
             )
-        if not (key := clean_text(str(key), name)):
+        key = clean_text(str(key), name)
+        if not key:
             raise FeaturestoreError(f"{name} has an entry with an empty name.")
         twin = seen.get(folded(key))
         if key in lists or (twin and twin.casefold() != key.casefold()):  # Cardigan and cardigan are two classes.
             raise FeaturestoreError(f"{name} names {key!r} twice (also as {seen[folded(key)]!r}). Merge the two.")
         seen[folded(key)] = key
-        lists[key] = [text for entry in entries if (text := clean_text(str(entry), name))]
+        texts = [clean_text(str(entry), name) for entry in entries]
+        lists[key] = [text for text in texts if text]
     return name, ChosenConcepts(lists, chosen_by) if chosen_by else lists
 
 

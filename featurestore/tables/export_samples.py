@@ -41,16 +41,12 @@ def _of_arrays(file: Path, names: set[str], read: Callable[[str, int | None], An
 
 
 def _of_npz(file: Path) -> Sample:
-    def opened(name: str) -> tuple[Any, tuple[int, ...], np.dtype]:
+    def read(name: str, rows: int | None) -> np.ndarray:
         member = archive.open(f"{name}.npy")
         np.lib.format.read_magic(member)
         shape, transposed, dtype = np.lib.format.read_array_header_1_0(member)
         if transposed:
             raise ValueError("an export is never transposed")
-        return member, shape, dtype
-
-    def read(name: str, rows: int | None) -> np.ndarray:
-        member, shape, dtype = opened(name)
         shape = (min(shape[0], rows or shape[0]), *shape[1:])
         return np.frombuffer(member.read(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
 

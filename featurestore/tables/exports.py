@@ -19,6 +19,7 @@ from featurestore.vectors import Vectors
 EXPORT_SUFFIXES = (".npz", *HDF5_SUFFIXES, ".zarr", ".parquet")
 Blocks = Iterable[tuple[slice, Vectors]]
 _TEXT_ROWS = 65_536
+_HDF5_CHUNK_ROWS, _ZARR_CHUNK_ROWS = 1024, 4096
 _MOST_PADDING, _LEAST_PACKED_BYTES = 16, 32 << 20
 
 
@@ -82,7 +83,8 @@ def _to_hdf5(file: Path, table: pa.Table, blocks: Blocks, width: int) -> None:
             texts = opened.create_dataset(name, (len(cells),), h5py.string_dtype())
             for rows, piece in _pieces(cells):
                 texts[rows] = piece
-        array = opened.create_dataset("vectors", (len(table), width), "float32", chunks=(min(1024, len(table)), width))
+        chunks = (min(_HDF5_CHUNK_ROWS, len(table)), width)
+        array = opened.create_dataset("vectors", (len(table), width), "float32", chunks=chunks)
         for rows, block in blocks:
             array[rows] = block
 
@@ -95,7 +97,7 @@ def _to_zarr(folder: Path, table: pa.Table, blocks: Blocks, width: int) -> None:
         "vectors",
         shape=(count, width),
         dtype="float32",
-        chunks=(min(4096, count), width),
+        chunks=(min(_ZARR_CHUNK_ROWS, count), width),
         fill_value=np.nan,
         compressors=None,
     )
@@ -111,7 +113,8 @@ def _to_zarr(folder: Path, table: pa.Table, blocks: Blocks, width: int) -> None:
 def _to_parquet(file: Path, table: pa.Table, blocks: Blocks, width: int) -> None:
     import pyarrow.parquet as pq
 
-    table, kind = table.rename_columns(list(map(array_name, table.column_names))), pa.list_(pa.float32(), width)
+    table = table.rename_columns(list(map(array_name, table.column_names)))
+    kind = pa.list_(pa.float32(), width)
     with pq.ParquetWriter(file, table.schema.insert(1, pa.field("vector", kind)), use_dictionary=False) as writer:
         for rows, block in blocks:
             vectors = pa.FixedSizeListArray.from_arrays(block.ravel(), type=kind)

@@ -14,7 +14,7 @@ from featurestore.errors import FeaturestoreError
 from featurestore.notices import notice
 from featurestore.tables.roles import FILE_HEADINGS, IMAGE_FILE
 from featurestore.tables.splits import splits_in
-from featurestore.tables.table import Table, as_text, stored_name
+from featurestore.tables.table import Table, as_text, cells_at, stored_name
 from featurestore.vectors import Indices
 
 _SEVERAL = -2
@@ -37,6 +37,11 @@ def _tails(path: str) -> Iterator[str]:
 def _stem(path: str) -> str:
     """Without the extension, which an object's id has before its `#`."""
     return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,4}(?=(#[^#/]+)?$)", "", path)
+
+
+def _last_folder(folders: str) -> str:
+    """`folders` end in a slash."""
+    return folders[:-1].rpartition("/")[2]
 
 
 class _Spellings:
@@ -82,6 +87,11 @@ def _by_file(table: Table, given: pa.Array) -> Table | None:
     return None
 
 
+def _has_repeats(rows: Indices, unmatched: pa.Array) -> bool:
+    """Quicker than comparing all the ids, since those that were matched have their rows."""
+    return np.bincount(rows + 1)[1:].max(initial=0) > 1 or len(unmatched.unique()) < len(unmatched)
+
+
 def places_of(names: list[str], ids: list[str], source: str, *, sources: Collection[str] = ()) -> Indices:
     """As `locate`, for names that come from no table."""
     table = Table(source, pa.table({"id": pa.array(names, pa.string())}), range(1, len(names) + 1))
@@ -99,9 +109,10 @@ def locate(table: Table, ids: pa.Array | pa.ChunkedArray, *, repeats: bool = Fal
         return np.arange(len(ids), dtype=np.int32)
     rows = pc.fill_null(pc.index_in(given, ids), -1).to_numpy().copy()
     loose = np.flatnonzero(rows < 0)
-    if len(loose) == len(rows) and (by_file := _by_file(table, given)):
+    by_file = _by_file(table, given) if len(loose) == len(rows) else None
+    if by_file:
         return locate(by_file, ids, repeats=repeats, sources=sources)
-    if not repeats and (np.bincount(rows + 1)[1:].max(initial=0) > 1 or len(given.take(loose).unique()) < len(loose)):
+    if not repeats and _has_repeats(rows, given.take(loose)):
         table.check_distinct(given)
     if len(loose) and (repeats or len(rows) - len(loose) < len(ids)):
         _locate_loosely(table, given, ids, rows, loose, sources(), repeats=repeats)
@@ -128,17 +139,18 @@ def _locate_loosely(
     claims: dict[int, tuple[int, str]] = {int(row): (at, "") for at, row in enumerate(rows) if row >= 0}
     exact = set(claims)
     spelt = given.take(loose).to_pylist()
-    found, homes = list(map(spellings.find, spelt)), {_path(source).rpartition("/")[2] for source in sources}
-    own = {folders for folders in {folders for _, folders in found} if folders[:-1].rpartition("/")[2] in homes} - {""}
+    found = list(map(spellings.find, spelt))
+    homes = {_path(source).rpartition("/")[2] for source in sources}
+    in_front = {folders for _, folders in found if folders}
+    own = {folders for folders in in_front if _last_folder(folders) in homes}
     for at, id, (row, folders) in zip(loose.tolist(), spelt, found, strict=True):
         if own and folders and folders not in own:
             continue  # Beside "val/1.jpg" from the source folder, "train/1.jpg" is another image.
         if row == _SEVERAL:
             ending = _stem(_path(id)).rpartition("/")[2]
             fits = [ids[r].as_py() for r, path in enumerate(spellings.paths) if _stem(path).endswith(ending)]
-            table.fail(
-                at, f"id {id!r} fits several images, such as {(fits or [ids[0].as_py()])[0]!r}. Write it in full."
-            )
+            example = fits[0] if fits else ids[0].as_py()
+            table.fail(at, f"id {id!r} fits several images, such as {example!r}. Write it in full.")
         if row < 0 or (folders and row in exact):
             continue  # Beside "1.jpg" itself, "other/1.jpg" is an image that the dataset lacks.
         earlier, earlier_folders = claims.setdefault(row, (at, folders))
@@ -151,7 +163,7 @@ def _locate_loosely(
         rows[at] = row
     # A path that merely ends like an id is another image where most rows of the table need no such help.
     prefixed = [row for row, (_, folders) in claims.items() if folders]
-    if 0 < len(prefixed) < len(exact) and np.count_nonzero(rows < 0) > len(prefixed):
+    if prefixed and len(prefixed) < len(exact) and np.count_nonzero(rows < 0) > len(prefixed):
         rows[np.isin(rows, prefixed)] = -1
     elif prefixed and homes and not own:
         for folders, at in {folders: at for at, folders in claims.values() if folders}.items():
@@ -167,7 +179,7 @@ def _locate_loosely(
 
 def _is_elsewhere(folders: str, sources: Collection[str]) -> bool:
     """Whether the folders before an id can't be the source's under an earlier name."""
-    last = folders[:-1].rpartition("/")[2]
+    last = _last_folder(folders)
     theirs, ours = splits_in(last), {split for source in sources for split in splits_in(Path(source).name)}
     if theirs and ours:
         return theirs.isdisjoint(ours)
@@ -196,7 +208,7 @@ def joined_columns(table: Table, ids: pa.Array, *, sources: Sources = list, quie
         note_overlap(table, places, len(ids))
     rows = table_rows(places, len(ids))
     return {
-        stored_name(name): table.texts(name).fill_null("").take(pa.array(rows, mask=rows < 0))
+        stored_name(name): cells_at(table.texts(name).fill_null(""), rows)
         for name in table.data.column_names
         if name != "id"
     }

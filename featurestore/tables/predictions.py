@@ -27,6 +27,8 @@ _OUTCOME_HEADINGS = {"miou": "mIoU", "f1": "F1", "found": "recall"}
 _LOWER_IS_BETTER = re.compile(r"(?<![a-z])(loss|errors?|r?mse|mae|mape|[wc]er|nll)(?![a-z])")
 _TRUE = ("1", "1.0", "1,0", "true", "yes", "y", "t", "wahr", "vrai", "verdadero")
 _FALSE = ("0", "0.0", "0,0", "false", "no", "n", "f", "falsch", "faux", "falso")
+_SUM_TOLERANCE = 0.05
+_SCORED_ROWS = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +87,8 @@ class Predictions:
         for name, values in (("confidence", self.confidence), ("performance", self.performance)):
             if values is not None:
                 found[name] = partial(pa.array, values, from_pandas=True)
-        if (correct := self.correct) is not None:
+        correct = self.correct
+        if correct is not None:
             found["correct"] = lambda: pa.array(correct == 1, mask=np.isnan(correct))
         aliases = {name: found[role] for role, name in table.written.items() if role in found and name not in _COLUMNS}
         return aliases | found
@@ -96,7 +99,8 @@ def _truths(table: Table, column: str) -> Floats:
         return np.asarray(table.data[column].cast(pa.float64()))
     cells = pc.utf8_lower(table.texts(column))
     true, false = (np.asarray(pc.is_in(cells, pa.array(words))) for words in (_TRUE, _FALSE))
-    if len(odd := np.flatnonzero(~true & ~false & np.asarray(cells.is_valid()))):
+    odd = np.flatnonzero(~true & ~false & np.asarray(cells.is_valid()))
+    if len(odd):
         table.fail(odd[0], f"{column} is {cells[odd[0]].as_py()[:40]!r}. Write true or false, or 1 or 0.")
     return np.where(true, 1.0, np.where(false, 0.0, np.nan))
 
@@ -140,8 +144,10 @@ def read_predictions(source: TableLike, roles: Roles = NO_ROLES) -> Predictions:
 def _filled(table: Table, column: str) -> bool:
     if column not in table:
         return False
-    is_text = pa.types.is_string(table.data[column].type) or pa.types.is_floating(table.data[column].type)
-    return (table.cells(column) if is_text else table.data[column]).null_count < len(table)
+    cells = table.data[column]
+    if pa.types.is_string(cells.type) or pa.types.is_floating(cells.type):
+        cells = table.cells(column)  # A blank and a NaN count as empty.
+    return cells.null_count < len(table)
 
 
 def _from_arrays(name: str, arrays: dict[str, np.ndarray]) -> Predictions:
@@ -158,9 +164,10 @@ def _from_arrays(name: str, arrays: dict[str, np.ndarray]) -> Predictions:
         )
     classes = text_column(arrays["classes"].ravel(), f"classes in {name}")
     columns = {"id": text_column(arrays["ids"].ravel(), f"ids in {name}")}
-    if (label := arrays.get("label", arrays.get("labels"))) is not None:
+    label = arrays.get("label", arrays.get("labels"))
+    if label is not None:
         numbered = label.dtype.kind in "iu" and arrays["classes"].dtype.kind not in "iu"
-        if label.shape != shape[:1] or (numbered and not (0 <= label.min() <= label.max() < shape[1])):
+        if label.shape != shape[:1] or (numbered and (label.min() < 0 or label.max() >= shape[1])):
             raise FeaturestoreError(f"label in {name} needs one class name, or one place in classes, for each id.")
         columns["label"] = classes.take(label) if numbered else text_column(label, f"label in {name}")
     table = Table(name, pa.table(columns), np.arange(shape[0]))
@@ -178,13 +185,14 @@ def _from_class_columns(table: Table, found: ClassColumns) -> Predictions:
 
 
 def _from_scores(table: Table, classes: pa.Array, values: Floats, kind: str) -> Predictions:
-    if not (finite := np.isfinite(values).all(axis=1)).all():
+    finite = np.isfinite(values).all(axis=1)
+    if not finite.all():
         table.fail(int(finite.argmin()), f"its {kind} are not all finite. Fix or delete the row.")
     if kind == "probabilities":
-        odd = (values.min(axis=1) < 0) | (np.abs(values.sum(axis=1, dtype=float) - 1) > 0.05)
+        odd = (values.min(axis=1) < 0) | (np.abs(values.sum(axis=1, dtype=float) - 1) > _SUM_TOLERANCE)
         if odd.any():
             table.fail(int(odd.argmax()), "its probabilities don't sum to 1. If they are logits, name the array so.")
-    pieces = (values[at : at + 4096].astype(float) for at in range(0, len(values), 4096))
+    pieces = (values[at : at + _SCORED_ROWS].astype(float) for at in range(0, len(values), _SCORED_ROWS))
     scored = [softmax_scores(p if kind == "logits" else np.log(np.maximum(p, 1e-300))) for p in pieces]
     return Predictions(
         table=table,

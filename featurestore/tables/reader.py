@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import os
 import re
 import warnings
@@ -101,8 +102,9 @@ def read_parquet(file: Path) -> pa.Table:
 
 def _no_header(name: str, keys: Collection[str], seen: Iterable[object]) -> NoReturn:
     found = listing((cell for cell in seen if cell), 8)
+    instead = f"it begins with {found}" if found else "it is empty"
     raise _NoHeaderError(
-        f"{name} has no column headed {' or '.join(keys)}; {f'it begins with {found}' if found else 'it is empty'}. "
+        f"{name} has no column headed {' or '.join(keys)}; {instead}. "
         "Add that heading above the images' ids, or name their column with --column id=HEADING."
     )
 
@@ -181,7 +183,8 @@ def _delimited_rows(name: str, lines: Iterable[str], delimiter: str, skipped: in
 def _cell(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return "" if value is None or value != value else str(value)
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return "" if value is None or is_nan else str(value)
 
 
 def _from_workbook(file: Path, keys: Collection[str]) -> Table:
@@ -220,6 +223,7 @@ def _from_json_lines(name: str, text: str, keys: Collection[str]) -> Table:
             continue
         try:
             record = json.loads(line)
+            # Encoding refuses half a surrogate pair, which JSON allows and Arrow does not.
             cells = {heading(key).encode().decode(): _cell(value).encode().decode() for key, value in record.items()}
         except (ValueError, AttributeError, RecursionError):
             raise FeaturestoreError(

@@ -2,13 +2,15 @@
 
 import re
 
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val")
-_SPLITS |= {"pred": "test"}
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val"),
+    **dict.fromkeys(("test", "testing", "pred"), "test"),
+}
 
 
 def splits_in(name: str) -> set[str]:
     """The splits that a name such as `val2017` or `x_train` speaks of."""
-    return {
-        _SPLITS[word] for word in re.findall("[a-z]+", re.sub("(?<=[a-z])[AB]$", "", name).lower()) if word in _SPLITS
-    }
+    without_side = re.sub("(?<=[a-z])[AB]$", "", name)  # As in trainA and trainB.
+    words = re.findall("[a-z]+", without_side.lower())
+    return {_SPLITS[word] for word in words if word in _SPLITS}

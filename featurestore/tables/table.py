@@ -94,7 +94,8 @@ class Table:
 
     def check_distinct(self, ids: pa.Array) -> None:
         first = pc.index_in(ids, ids).to_numpy()
-        if len(repeats := np.flatnonzero(first != np.arange(len(ids)))):
+        repeats = np.flatnonzero(first != np.arange(len(ids)))
+        if len(repeats):
             row = repeats[0]
             self.fail(row, f"id {ids[row]} is repeated from row {self.places[first[row]]}. Keep one of the two.")
 
@@ -125,6 +126,11 @@ def as_text(cells: pa.ChunkedArray | pa.Array) -> pa.Array:
         cells = cells.cast(pa.float64()) if cells.type == pa.float16() else cells
         cells = pc.if_else(pc.is_nan(cells), pa.scalar(None, cells.type), cells)
     return cells.cast(pa.string())
+
+
+def cells_at(cells: pa.Array | pa.ChunkedArray, rows: Indices) -> pa.Array | pa.ChunkedArray:
+    """A row of -1 gives an empty cell."""
+    return cells.take(pa.array(rows, mask=rows < 0))
 
 
 def heading(cell: object) -> str:

@@ -32,7 +32,8 @@ def read_pairs(path: PathLike, text: str) -> list[tuple[str, str]]:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
         raise FeaturestoreError(f"{path} can't be parsed: {error}. Look for a stray quote.") from error
-    rows = [[cell.strip() for cell in row if cell.strip()] or [""] for row in rows] if separator == " " else rows
+    if separator == " ":
+        rows = [[cell.strip() for cell in row if cell.strip()] or [""] for row in rows]
     width = max(map(len, rows))
     filled = [at for at in range(width) if any(at < len(row) and row[at].strip() for row in rows)]
     if lone := [row for row in rows if len(row) < 2 or len(filled) < 2]:
@@ -62,8 +63,8 @@ def _from_lines(text: str) -> dict[int, str]:
     if lines and _HEADER.fullmatch(lines[0]):
         del lines[0]
     for pattern in (r"(?P<number>\d+):?[\s,;]+\"?(?P<name>.+)", r"(?P<name>.+?)\"?:?[\s,;]+(?P<number>\d+)"):
-        pairs = [match for line in lines if (match := re.fullmatch(pattern, line))]
-        names = {int(match["number"]): match["name"] for match in pairs}
+        matches = [re.fullmatch(pattern, line) for line in lines]
+        names = {int(match["number"]): match["name"] for match in matches if match}
         if len(lines) > 1 and len(set(names.values())) == len(lines) and min(names) <= 1:
             return names
     return dict(enumerate(lines))

@@ -35,7 +35,8 @@ class VectorFile:
 
 def _assemble(file: object, arrays: Mapping[str, Any], id_names: tuple[str, ...] = IDS) -> VectorFile:
     arrays = unpacked(arrays, file)
-    if not (name := next((name for name in VECTORS if name in arrays), None)):
+    name = next((name for name in VECTORS if name in arrays), None)
+    if not name:
         raise FeaturestoreError(f"{file} has nothing called vectors, only {listing(arrays) or 'nothing'}. Rename it.")
     vectors = arrays[name]
     if vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or not vectors.size:
@@ -45,13 +46,17 @@ def _assemble(file: object, arrays: Mapping[str, Any], id_names: tuple[str, ...]
     limits.check(vectors.shape[1], limits.VECTOR_WIDTH, f"Each vector in {file}", "numbers")
     limits.check(len(vectors), limits.TABLE_ROWS, file, "rows")
     ids = next((name for name in id_names if name in arrays), None)
-    renamed = {ids: "id", "key": "source_key", "id": "source_id"} if ids != "id" else {"key": "source_key"}
-    renamed |= {} if "label" in arrays else {"labels": "label"}
+    renamed = {"key": "source_key", "id": "source_id"}
+    if ids:
+        renamed[ids] = "id"
+    if "label" not in arrays:
+        renamed["labels"] = "label"
     columns = {}
     for other, values in arrays.items():
         column = renamed.get(other) or column_name(other).casefold()
         arrow = isinstance(values, pa.Array)
-        if (len(values),) == vectors.shape[:1] if arrow else values.shape == vectors.shape[:1]:
+        shape = (len(values),) if arrow else values.shape
+        if shape == (len(vectors),):
             columns[column] = values if arrow else text_column(np.asarray(values), f"{other} in {file}")
         elif column in ("id", "label"):
             raise FeaturestoreError(
@@ -61,8 +66,10 @@ def _assemble(file: object, arrays: Mapping[str, Any], id_names: tuple[str, ...]
 
 
 def _flat_columns(table: pa.Table) -> dict[str, pa.Array]:
-    plain = (pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary)
-    return {heading(f.name): as_text(table[f.name]) for f in table.schema if not any(odd(f.type) for odd in plain)}
+    def is_flat(kind: pa.DataType) -> bool:
+        return not (pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+    return {heading(field.name): as_text(table[field.name]) for field in table.schema if is_flat(field.type)}
 
 
 def _from_columns(file: object, table: pa.Table) -> VectorFile:
@@ -70,7 +77,8 @@ def _from_columns(file: object, table: pa.Table) -> VectorFile:
     for field in table.schema:
         if heading(field.name) in VECTORS and hasattr(field.type, "value_field") and len(table):
             lengths = pc.fill_null(pc.list_value_length(table[field.name]), 0).to_numpy()
-            if (uneven := lengths != lengths[0]).any():
+            uneven = lengths != lengths[0]
+            if uneven.any():
                 raise FeaturestoreError(
                     f"{file}, row {uneven.argmax() + 1}: its vector's width differs from the first's."
                 )

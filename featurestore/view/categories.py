@@ -1,12 +1,14 @@
 """A column of names, held as numbers."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.vectors import Indices
+from featurestore.tables.table import cells_at
+from featurestore.vectors import Indices, Mask
 
 
 @dataclass(frozen=True)
@@ -23,19 +25,24 @@ class Categories:
         return cls(names.cast(pa.string()).to_pylist(), np.asarray(pc.fill_null(pc.index_in(cells, names), -1)))
 
     def cells(self) -> pa.Array:
-        return pa.array(self.names, pa.string()).take(pa.array(self.codes, mask=self.codes < 0))
+        return cells_at(pa.array(self.names, pa.string()), self.codes)
+
+    def sizes(self) -> Indices:
+        """How many rows have each name."""
+        return np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
 
     def counts(self) -> dict[str, int]:
-        return dict(
-            zip(self.names, np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:].tolist(), strict=True)
-        )
+        return dict(zip(self.names, self.sizes().tolist(), strict=True))
 
     def at(self, row: int) -> str | None:
         return self.names[self.codes[row]] if self.codes[row] >= 0 else None
 
+    def keeping(self, kept: Mask) -> "Categories":
+        """With only these of the names. The other names' rows get none."""
+        renumbered = np.r_[np.where(kept, np.cumsum(kept) - 1, -1), -1].astype(np.int32)
+        return Categories(list(compress(self.names, kept)), renumbered[self.codes])
+
     def take(self, rows: Indices) -> "Categories":
         """These rows, with only the names that they have."""
-        codes = self.codes[rows]
-        used = np.bincount(codes + 1, minlength=len(self.names) + 1)[1:] > 0
-        renumbered = np.r_[np.cumsum(used) - 1, -1].astype(np.int32)
-        return Categories([name for name, kept in zip(self.names, used, strict=True) if kept], renumbered[codes])
+        taken = Categories(self.names, self.codes[rows])
+        return taken.keeping(taken.sizes() > 0)

@@ -12,6 +12,8 @@ from featurestore.store.rows import key_column
 from featurestore.vectors import Floats, Indices, Vectors, held
 from featurestore.view.view import View
 
+_MOST_UNMEASURED = 0.01
+
 
 @dataclass(frozen=True)
 class _Pair(Dataset):
@@ -27,13 +29,13 @@ class _Pair(Dataset):
     @cached_property
     def measures(self) -> dict[str, Floats]:
         """Only those that both sides have throughout, since having one would else tell them apart."""
-        old, new = (side.dataset.measures for side in self.sides)
+        old, new = self.sides
         both = {
-            name: np.r_[old[name][self.sides[0].in_dataset()], new[name][self.sides[1].in_dataset()]]
-            for name in old
-            if name in new
+            name: np.r_[values[old.in_dataset()], new.dataset.measures[name][new.in_dataset()]]
+            for name, values in old.dataset.measures.items()
+            if name in new.dataset.measures
         }
-        return {name: values for name, values in both.items() if np.isnan(values).mean() < 0.01}
+        return {name: values for name, values in both.items() if np.isnan(values).mean() < _MOST_UNMEASURED}
 
 
 class _PairView(View):

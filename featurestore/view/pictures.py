@@ -34,6 +34,11 @@ def _is_on_this_machine(place: str) -> bool:
     return (PurePosixPath(place).is_absolute() and not place.startswith("//")) or place[1:3] == ":\\"
 
 
+def _below(place: str, name: str) -> str:
+    """A source that is one file is its own place."""
+    return place if place.endswith(f"/{name}") else f"{place}/{name}"
+
+
 def _at_their_paths(place: str, ids: Collection[str]) -> list[SourceFile]:
     files = {}
     for id in ids:
@@ -44,9 +49,7 @@ def _at_their_paths(place: str, ids: Collection[str]) -> list[SourceFile]:
         for depth, part in enumerate(parts[:-1], 1):
             if part.lower().endswith(SHARD_SUFFIXES):
                 shard = "/".join(parts[:depth])
-                files[shard] = SourceFile(
-                    shard, place if place.endswith(f"/{shard}") else f"{place}/{shard}", None, True
-                )
+                files[shard] = SourceFile(shard, _below(place, shard), None, shard=True)
     return list(files.values())
 
 
@@ -59,7 +62,7 @@ def _looked_up(place: str, origin: Origin, ids: Collection[str], listing: Listin
     for name in origin.files:
         if ".." not in name.split("/"):
             with suppress(FeaturestoreError):
-                listed = listing(place if place.endswith(f"/{name}") else f"{place}/{name}")
+                listed = listing(_below(place, name))
                 yield from (f for f in listed if (f.shard or f.name in ids) and _is_on_this_machine(f.location))
 
 
@@ -87,10 +90,12 @@ def _originals(files: Iterable[SourceFile], wanted: set[_Shown], side: int) -> d
     for file in files:
         with suppress(FeaturestoreError, ValueError):
             for picture in read_pictures(file):
-                key = key_of(picture.data) if isinstance(picture.data, bytes) else None
-                for one in (one for one in wanted if one.file == key and one not in found):
-                    assert isinstance(picture.data, bytes)
-                    found[one] = _small(picture.data, side, Reading.parse(one.decoding), one.box)
+                if not isinstance(picture.data, bytes):
+                    continue
+                key = key_of(picture.data)
+                for one in wanted:
+                    if one.file == key and one not in found:
+                        found[one] = _small(picture.data, side, Reading.parse(one.decoding), one.box)
                 if len(found) == len(wanted):
                     return found
     return found
@@ -136,10 +141,10 @@ def find_pictures(
         if missing := {id: one for id, one in shown.items() if one not in found}:
             photos = [id.rpartition("#")[0] if one.box else id for id, one in missing.items()]
             files = _candidates(origin, photos, listing, named_by_user=named_by_user)
-            found |= _originals(
-                (file._replace(image_column=origin.image_column) for file in files), set(missing.values()), side
-            )
-    if wanted := {row["key"]: shown[row["id"]] for row in rows if shown[row["id"]] not in found}:
+            files = (file._replace(image_column=origin.image_column) for file in files)
+            found |= _originals(files, set(missing.values()), side)
+    wanted = {row["key"]: shown[row["id"]] for row in rows if shown[row["id"]] not in found}
+    if wanted:
         for key, jpeg in read_thumbnails(dataset.store.records, dataset.version.dataset, set(wanted)).items():
             with suppress(UnreadableError):
                 found[wanted[key]] = _small(jpeg, side)
@@ -148,11 +153,12 @@ def find_pictures(
 
 def find_masks(view: View, ids: Collection[str], folder: PathLike, *, side: int = THUMBNAIL_SIDE) -> dict[str, str]:
     """A data URL for each id that has a mask in the folder."""
-    files, found = list(files_by_stem(folder, MASK_SUFFIXES).items()), {}
+    files = files_by_stem(folder, MASK_SUFFIXES)
     if not files:
         raise FeaturestoreError(f"{folder} holds no PNG masks.")
     every = view.dataset.ids.to_pylist()
-    for (_, file), place in zip(files, places_of([stem for stem, _ in files], every, str(folder)), strict=True):
+    found = {}
+    for file, place in zip(files.values(), places_of(list(files), every, str(folder)), strict=True):
         if place >= 0 and every[place] in ids:
             with suppress(UnreadableError):
                 found[every[place]] = _data_url("png", coloured(read_mask(file), side))

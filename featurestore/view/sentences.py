@@ -33,6 +33,15 @@ def dataset_sentences(view: View) -> list[str]:
     return built_in_sentences(View(view.dataset).labels.names)
 
 
+def are_cached(view: View, texts: Iterable[str]) -> bool:
+    return not view.store.cache("texts").lacks(text_keys(texts)).any()
+
+
+def _embed_text(view: View, *arguments: str) -> str:
+    """The command, as a notice shows it."""
+    return f"`featurestore embed-text {join([view.store.address, *arguments])}`"
+
+
 def vectors_for(view: View, texts: Sequence[str], arguments: Iterable[str]) -> Vectors:
     """`arguments` are those with which `embed-text` would cache the texts."""
     command = join([view.store.address, *arguments])
@@ -49,11 +58,11 @@ def sentence_vectors(
         arguments += ["--sentences", "FILE" if isinstance(sentences, list | tuple) else str(sentences)]
     elif "label" in view.joined and "label" not in view.version.content.columns:
         more = built_in_sentences(view.whole.labels.names)
-        if view.store.encoder or not view.store.cache("texts").lacks(text_keys(more)).any():
+        if view.store.encoder or are_cached(view, more):
             texts = more
         else:
-            command = join([view.store.address, *table_arguments])
-            notice(f"To try the table's class names as sentences too, run `featurestore embed-text {command}`.")
+            command = _embed_text(view, *table_arguments)
+            notice(f"To try the table's class names as sentences too, run {command}.")
     return texts, vectors_for(view, texts, arguments)
 
 
@@ -76,8 +85,8 @@ def with_vocabulary(view: View, sentences: list[str], vectors: Vectors, *, given
     except NoEncoderError:
         more = list(compress(more, ~view.store.cache("texts").lacks(text_keys(more))))
         more_vectors = vectors_for(view, more, []) if more else vectors[:0]
-        command = join([view.store.address, view.version.dataset])
-        notice(f"Names are less sure without the vocabulary. Add it with `featurestore embed-text {command}`.")
+        command = _embed_text(view, view.version.dataset)
+        notice(f"Names are less sure without the vocabulary. Add it with {command}.")
     texts, broad = sentences + more, set(broad_names())
     general = set() if given else set(built_in_sentences())
     return Texts(
@@ -92,23 +101,20 @@ def with_vocabulary(view: View, sentences: list[str], vectors: Vectors, *, given
 def optional_texts(view: View, *, load_model: bool = True) -> Texts:
     """The dataset's sentences and the vocabulary, or no texts where they can't be had."""
     texts = dataset_sentences(view)
-    is_cached = not view.store.cache("texts").lacks(text_keys([*texts, *vocabulary()])).any()
-    if load_model or is_cached:
+    if load_model or are_cached(view, [*texts, *vocabulary()]):
         with suppress(FeaturestoreError):
             return with_vocabulary(view, texts, vectors_for(view, texts, []), given=False)
-    command = join([view.store.address, view.version.dataset])
-    notice(f"No sentences were tried, since the store lacks them. Add them with `featurestore embed-text {command}`.")
+    command = _embed_text(view, view.version.dataset)
+    notice(f"No sentences were tried, since the store lacks them. Add them with {command}.")
     return Texts([], np.zeros((0, view.dataset.cache.width), np.float32), 0, np.zeros(0, bool), np.zeros(0, bool))
 
 
 def cache_sentences(view: View, *, load_model: bool = True) -> None:
     """So that a first `explain` needs no torch."""
-    store, texts = view.store, [*dataset_sentences(view), *vocabulary()]
-    if load_model or store.encoder or not store.cache("texts").lacks(text_keys(texts)).any():
+    texts = [*dataset_sentences(view), *vocabulary()]
+    if load_model or view.store.encoder or are_cached(view, texts):
         with suppress(NoEncoderError):
             vectors_for(view, texts, [view.version.dataset])
             return
-    command = join([store.address, view.version.dataset])
-    notice(
-        f"For teammates without torch, cache the sentences that describe it with `featurestore embed-text {command}`."
-    )
+    command = _embed_text(view, view.version.dataset)
+    notice(f"For teammates without torch, cache the sentences that describe it with {command}.")

@@ -33,9 +33,8 @@ class StoredVectors(LazyVectors):
     @cached_property
     def _order(self) -> Indices | None:
         """The rows in the order in which they are stored, so that each chunk is read once. None if it is their own."""
-        places = self._dataset.cache.places(
-            self._dataset.keys if self._rows is None else self._dataset.keys[self._rows]
-        )
+        keys = self._dataset.keys if self._rows is None else self._dataset.keys[self._rows]
+        places = self._dataset.cache.places(keys)
         return None if (places[1:] >= places[:-1]).all() else np.argsort(places, kind="stable").astype(np.int32)
 
     def pieces(self) -> Iterator[tuple[slice | Indices, Vectors]]:

@@ -16,13 +16,14 @@ from featurestore.store.history import Version
 from featurestore.store.store import Store
 from featurestore.tables.ids import locate
 from featurestore.tables.reader import read_table
-from featurestore.tables.table import Table, heading
+from featurestore.tables.table import Table, cells_at, heading
 from featurestore.vectors import Indices, Mask, VectorsLike
 from featurestore.view.categories import Categories
 from featurestore.view.stored_vectors import StoredVectors
 
 HELD_BYTES = 256 << 20
 """Vectors up to this size are read once and held. More are read again, in blocks, for each pass over them."""
+_SUGGESTED_AMONG = 5000
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 
@@ -82,7 +83,7 @@ class View:
 
         def spread(cells: Callable[[], Cells]) -> Cells:
             rows = self.from_dataset(np.arange(len(self.dataset)))
-            return cells().take(pa.array(rows, mask=rows < 0))
+            return cells_at(cells(), rows)
 
         return self.with_columns({name: partial(spread, cells) for name, cells in columns.items()})
 
@@ -159,7 +160,7 @@ class View:
             return int(locate(read_table({"id": [id]}), self.ids)[0])
         except FeaturestoreError:
             near = self.ids.filter(pc.starts_with(self.ids, id[: len(id) // 2], ignore_case=True))
-            known = (near if len(near) else self.ids)[:5000].to_pylist()
+            known = (near if len(near) else self.ids)[:_SUGGESTED_AMONG].to_pylist()
             raise FeaturestoreError(
                 f"Dataset {self.version.dataset} has no one image with the id {id}. {suggestion(id, known)}"
             ) from None

@@ -27,6 +27,7 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 _TEXT_ORDERS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
 CLASS_COLUMNS = ("id", "label", "prediction")
 EXACT_DIGITS = 15
+_SUGGESTED_AMONG = 50_000
 _DATE = re.compile(r"\d{4}-\d\d")
 
 
@@ -38,7 +39,8 @@ class Condition:
 
     @property
     def text(self) -> str:
-        return f"{self.column}{self.relation}{self.value}"
+        relation = "==" if self.relation == "=" and self.value.startswith("=") else self.relation
+        return f"{self.column}{relation}{self.value}"
 
 
 def _parse(where: Where) -> tuple[list[Condition], list[Any]]:
@@ -88,11 +90,11 @@ def _equal(values: pa.Array, condition: Condition) -> Mask:
     exact = np.asarray(pc.equal(values, value))
     if exact.any() and condition.column in CLASS_COLUMNS:
         return exact
-    composed = np.asarray(pc.is_in(values, pa.array([unicodedata.normalize(form, value) for form in ("NFC", "NFD")])))
+    forms = pa.array([unicodedata.normalize(form, value) for form in ("NFC", "NFD")])
+    composed = np.asarray(pc.is_in(values, forms))
     if condition.column == "id" or (composed.any() and condition.column in CLASS_COLUMNS):
         return composed
-    folded = pc.utf8_lower(pa.array([unicodedata.normalize(form, value) for form in ("NFC", "NFD")]))
-    fitting = exact | np.asarray(pc.is_in(pc.utf8_lower(values), folded))
+    fitting = exact | np.asarray(pc.is_in(pc.utf8_lower(values), pc.utf8_lower(forms)))
     return fitting | (as_numbers(values) == number) if len(value) <= EXACT_DIGITS else fitting
 
 
@@ -123,7 +125,7 @@ def meeting(view: View, condition: Condition) -> Mask:
             raise FeaturestoreError(f"Column {condition.column} is empty.")
         fits = _ordered(values, condition) if condition.relation in _ORDERS else _equal(values, condition)
         if not fits.any() and condition.relation not in _ORDERS:
-            known = values[:50_000].cast(pa.string()).to_pylist()
+            known = values[:_SUGGESTED_AMONG].cast(pa.string()).to_pylist()
             raise FeaturestoreError(
                 f"No row of {view.version.dataset} has {condition.column}={condition.value}. "
                 + suggestion(condition.value, known)

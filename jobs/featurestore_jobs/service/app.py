@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -126,7 +126,8 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
 
     async def embed(kind: Kind, files: list[bytes], prepare: Callable[[int], Any]) -> list[Answer]:
         keys = [key_of(data) for data in files]
-        if len(answers := embedder.remembered(kind, keys)) < len(set(keys)):
+        answers = embedder.remembered(kind, keys)
+        if len(answers) < len(set(keys)):
             answers = await run_in_threadpool(embedder.cached, kind, keys)
         if missing := {key: at for at, key in enumerate(keys) if key not in answers}:
             inputs = await run_in_threadpool(lambda: {key: prepare(at) for key, at in missing.items()})
@@ -201,9 +202,8 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
                     asked = examples_query(whole.take([whole.find_row(str(request.id))]))
                 else:
                     asked = Query(str(request.text), query, is_text=True)
-                return _json(
-                    search_view(narrow(whole, request.where), asked, request.k, neighbours=neighbours).to_dict()
-                )
+                found = search_view(narrow(whole, request.where), asked, request.k, neighbours=neighbours)
+                return _json(found.to_dict())
 
         return await run_in_threadpool(hits)
 
@@ -220,11 +220,9 @@ def create_app(store: Store, *, token: str = "", read_only: bool = False) -> Fas
 
     @app.get("/v1/objects/{path:path}")
     def one_object(path: str) -> Response:
-        try:
+        with suppress(FileNotFoundError, DamagedError):
             if kinds.is_served(path):
                 return Response(store.objects.read(path), media_type="application/octet-stream")
-        except (FileNotFoundError, DamagedError):
-            pass
         raise HTTPException(404, "The store has no such object.")
 
     return app

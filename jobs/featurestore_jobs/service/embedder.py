@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from featurestore.vectors import Vectors, widen
 log = logging.getLogger("featurestore.service")
 _REMEMBERED = 20_000
 _BATCH_INPUTS = 256
+_TEXTS_AN_IMAGE = 32  # The room that it takes in the queue.
 _WRITE_SECONDS = 2.0
 _WRITE_ROWS = 32
 _WRITES_A_MERGE = 64
@@ -87,13 +89,14 @@ class Embedder:
         self.store.records.binding.check_unchanged()
         found, cache = self.remembered(kind, keys), self.store.cache(kind)
         rest = as_keys(key for key in dict.fromkeys(keys) if key not in found)
-        if len(rest := rest[cache.has(rest)]):
+        rest = rest[cache.has(rest)]
+        if len(rest):
             stored = zip(rest.tolist(), widen(cache.read(rest)), cache.was_cut(rest).tolist(), strict=True)
             found |= self._remember(kind, {key: Answer(vector.copy(), cut) for key, vector, cut in stored})
         return found
 
     def submit(self, kind: Kind, inputs: Mapping[bytes, Any]) -> Future[Answers]:
-        """Queue texts or pixels by key. An image takes the room of 32 texts."""
+        """Queue texts or pixels by key."""
         request = _Request(kind, inputs, Future())
         with self._lock:
             if self._queued + _room(request) > limits.QUEUED_INPUTS:
@@ -105,18 +108,21 @@ class Embedder:
         self._queue.put(request)
         return request.future
 
+    def _next_batch(self) -> tuple[list[_Request], bool]:
+        """The requests that are waiting, after a while for the first, and whether the service is still running."""
+        batch: list[_Request] = []
+        with suppress(queue.Empty):
+            while sum(map(_room, batch)) < _BATCH_INPUTS:
+                request = self._queue.get(block=not batch, timeout=_WRITE_SECONDS)
+                if request is None:
+                    return batch, False
+                batch.append(request)
+        return batch, True
+
     def _work(self) -> None:
         running = True
         while running:
-            batch: list[_Request] = []
-            try:
-                while sum(map(_room, batch)) < _BATCH_INPUTS:
-                    if not (request := self._queue.get(block=not batch, timeout=_WRITE_SECONDS)):
-                        running = False
-                        break
-                    batch.append(request)
-            except queue.Empty:
-                pass
+            batch, running = self._next_batch()
             try:
                 answers = {kind: self._answer(kind, batch) for kind in {request.kind for request in batch}}
                 self._write(now=not running)
@@ -183,4 +189,4 @@ class Embedder:
 
 
 def _room(request: _Request) -> int:
-    return len(request.inputs) * (32 if request.kind == "images" else 1)
+    return len(request.inputs) * (_TEXTS_AN_IMAGE if request.kind == "images" else 1)
