@@ -42,20 +42,32 @@ if TYPE_CHECKING:
     from featurestore.errors import FeaturestoreError as FeaturestoreError
     from featurestore.store.store import Store as Store
 
-_MODULES = {
-    **dict.fromkeys(("Encoder", "Identity", "Preprocessing"), "encoders.identity"),
-    "FeaturestoreError": "errors",
-    "Store": "store.store",
-    "demo": "demonstration",
-    **{name: f"api.{name}" for name in ("annotate", "cluster", "compare", "embed", "embed_text", "explain")},
-    **{name: f"api.{name}" for name in ("audit", "drift", "explore", "import_vectors", "info", "search", "serve")},
-    **dict.fromkeys(("calibrate", "score", "why"), "api.score"),
-    **dict.fromkeys(("generate_concepts", "select_concepts"), "api.concepts"),
-    **dict.fromkeys(("evaluate_boxes", "evaluate_masks"), "api.evaluate"),
-    **dict.fromkeys(("export", "read"), "api.export"),
-    **dict.fromkeys(("remove", "settle", "versions"), "api.history"),
-    **dict.fromkeys(("compact", "sync", "verify"), "api.upkeep"),
+_EXPORTS = {
+    "api.annotate": ["annotate"],
+    "api.audit": ["audit"],
+    "api.cluster": ["cluster"],
+    "api.compare": ["compare"],
+    "api.concepts": ["generate_concepts", "select_concepts"],
+    "api.drift": ["drift"],
+    "api.embed": ["embed"],
+    "api.embed_text": ["embed_text"],
+    "api.evaluate": ["evaluate_boxes", "evaluate_masks"],
+    "api.explain": ["explain"],
+    "api.explore": ["explore"],
+    "api.export": ["export", "read"],
+    "api.history": ["remove", "settle", "versions"],
+    "api.import_vectors": ["import_vectors"],
+    "api.info": ["info"],
+    "api.score": ["calibrate", "score", "why"],
+    "api.search": ["search"],
+    "api.serve": ["serve"],
+    "api.upkeep": ["compact", "sync", "verify"],
+    "demonstration": ["demo"],
+    "encoders.identity": ["Encoder", "Identity", "Preprocessing"],
+    "errors": ["FeaturestoreError"],
+    "store.store": ["Store"],
 }
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

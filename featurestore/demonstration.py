@@ -30,23 +30,27 @@ class Demo(Result):
     explain: Explanations
 
 
+def _holds_other_files(folder: Path) -> bool:
+    return folder.is_dir() and any(folder.iterdir()) and not (folder / _SIGN).exists()
+
+
 @with_notices
 def demo(folder: PathLike = "featurestore-demo", *, device: str | None = None) -> Demo:
     """Make sample photos in `folder`, embed them, find the mistakes and describe them."""
     root = Path(folder).expanduser()
-    if root.is_dir() and any(root.iterdir()) and not (root / _SIGN).exists():
+    if _holds_other_files(root):
         root /= "featurestore-demo"
-    if root.is_dir() and any(root.iterdir()) and not (root / _SIGN).exists():
+    if _holds_other_files(root):
         raise FeaturestoreError(f"{root} holds other files, which the demo might overwrite. Name a new folder.")
     atomic.write_bytes(root / _SIGN, b"")
     samples.write_samples(root / "photos")
-    if not (concepts := root / "concepts.json").exists():
+    concepts = root / "concepts.json"
+    if not concepts.exists():
         write_concepts(concepts, {name: own for name, (_, own) in samples.CLASSES.items()})
     notice(f"Embedding the sample photos in {root / 'photos'}.")
     store = Store(root / "features.zarr", device=device)
     embedded = embed(store, root / "photos", name="photos")
-    scores = score(store, "photos", concepts=concepts, out=root / "predictions.csv", report=root / "score.html")
-    explained = explain(store, "photos", predictions=root / "predictions.csv", clusters=6, report=root / "explain.html")
-    return Demo(
-        str(root), store.address, [str(root / "score.html"), str(root / "explain.html")], embedded, scores, explained
-    )
+    predictions, score_report, explain_report = root / "predictions.csv", root / "score.html", root / "explain.html"
+    scores = score(store, "photos", concepts=concepts, out=predictions, report=score_report)
+    explained = explain(store, "photos", predictions=predictions, clusters=6, report=explain_report)
+    return Demo(str(root), store.address, [str(score_report), str(explain_report)], embedded, scores, explained)

@@ -5,6 +5,11 @@ from collections.abc import Collection, Iterable
 from enum import StrEnum
 from itertools import islice
 
+_SHOWN_CHARACTERS = 120
+_COMPARED_NAMES = 50_000
+_COMPARED_CHARACTERS = 200
+_LEAST_LIKENESS = 0.5
+
 
 class FeaturestoreError(Exception):
     """A problem whose message names the object, the cause and the remedy."""
@@ -40,14 +45,14 @@ class DamagedError(FeaturestoreError):
 
 def listing(names: Iterable[object], most: int = 5) -> str:
     """The first few names, for a message."""
-    shown = [str(name)[:120] for name in islice(names, most + 1)]
+    shown = [str(name)[:_SHOWN_CHARACTERS] for name in islice(names, most + 1)]
     return ", ".join(shown[:most]) + (", …" if len(shown) > most else "")
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is most likely a slip for."""
-    folded = {other.casefold(): other for other in islice(known, 50_000)}
-    matches = difflib.get_close_matches(name.casefold()[:200], folded, n=1, cutoff=0.5)
+    folded = {other.casefold(): other for other in islice(known, _COMPARED_NAMES)}
+    matches = difflib.get_close_matches(name.casefold()[:_COMPARED_CHARACTERS], folded, n=1, cutoff=_LEAST_LIKENESS)
     return folded[matches[0]] if matches else None
 
 

@@ -13,6 +13,7 @@ Kind = Literal["images", "texts", "imported"]
 KINDS: tuple[Kind, ...] = ("images", "texts", "imported")
 ROW_KINDS: tuple[Kind, ...] = ("images", "imported")
 KEY_BYTES = 16
+KEY_DTYPE = np.dtype(f"V{KEY_BYTES}")
 _FOUND_AT_ONCE = 1 << 19
 _PLACE_BITS, _PLACE = np.uint64(32), np.uint64(2**32 - 1)
 Keys = NDArray[np.void]
@@ -38,7 +39,7 @@ def from_hex(keys: Iterable[str]) -> Keys:
 
 
 def as_keys(keys: Iterable[bytes]) -> Keys:
-    return np.frombuffer(b"".join(keys), f"V{KEY_BYTES}")
+    return np.frombuffer(b"".join(keys), KEY_DTYPE)
 
 
 def text_keys(texts: Iterable[str]) -> Keys:
@@ -98,5 +99,10 @@ def first_places(keys: Keys) -> Indices:
     return KeyIndex(keys).find(keys)
 
 
+def is_first(keys: Keys) -> Mask:
+    """Which rows have a key that no earlier row has."""
+    return first_places(keys) == np.arange(len(keys))
+
+
 def distinct(keys: Keys) -> Keys:
-    return keys[first_places(keys) == np.arange(len(keys))]
+    return keys[is_first(keys)]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _SHOWN_ROWS = 20
 _FIELD_CHARACTERS = 120
+_CELL_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Result:
         return {name: _brief(getattr(self, name)) for name in names + (["notices"] if self.notices else [])}
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={text}' for name, text in self._brief_fields().items())})"
+        shown = ", ".join(f"{name}={text}" for name, text in self._brief_fields().items())
+        return f"{type(self).__name__}({shown})"
 
     def shown_as(self, page: Callable[[Self], str]) -> Self:
         """Gives the result the page that a notebook shows, which is made only then."""
@@ -63,7 +65,10 @@ class Result:
             return f'<iframe sandbox style="{style}" srcdoc="{html.escape(page(self))}"></iframe>'
         summary = _html_table([[name, text] for name, text in self._brief_fields().items()])
         rows = self.table[:_SHOWN_ROWS].to_pylist() if self.listed or len(self.table) > 1 else []
-        return summary + (_html_table([list(rows[0]), *(list(row.values()) for row in rows)]) if rows else "")
+        if not rows:
+            return summary
+        headings = list(rows[0])
+        return summary + _html_table([headings, *(list(row.values()) for row in rows)])
 
 
 def _brief(value: object) -> str:
@@ -79,7 +84,7 @@ def _brief(value: object) -> str:
 
 
 def _html_table(rows: list[list[Any]]) -> str:
-    cells = ("".join(f"<td>{html.escape(str(cell)[:300])}</td>" for cell in row) for row in rows)
+    cells = ("".join(f"<td>{html.escape(str(cell)[:_CELL_CHARACTERS])}</td>" for cell in row) for row in rows)
     return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
 
 

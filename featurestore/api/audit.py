@@ -31,7 +31,8 @@ def _check_unedited(out: PathLike | None, view: View) -> None:
     except FeaturestoreError:
         return
     if "label" in table:
-        written, stored = table.texts("label").filter(places >= 0), view.whole.labels.cells().take(places[places >= 0])
+        known = places >= 0
+        written, stored = table.texts("label").filter(known), view.whole.labels.cells().take(places[known])
         if not written.equals(stored):
             refuse_to_overwrite(out, "has labels that the dataset lacks, which `annotate` would take")
 
@@ -54,15 +55,18 @@ def audit(
     store, delivery = as_store(store), Delivery(out=out, report=report, images=images)
     options = ScoringOptions(predictions=predictions, label_map=label_map, where=where, column=column)
     delivery.check(options.inputs, analysis.AUDIT_COLUMNS, sometimes=["label"])
-    view, other = open_view(store, name), open_view(store, against) if against else None
+    view = open_view(store, name)
+    other = open_view(store, against) if against else None
     if other is not None and other.version.reference == view.version.reference:
         raise UsageError("--against needs another dataset. Copies within this one are found anyway.")
-    mapping, model = {} if label_map is None else read_label_map(label_map), None
+    mapping = {} if label_map is None else read_label_map(label_map)
+    model = None
     if predictions is None:
         view = narrow(view, where, Roles.of(column))
     else:
         subject = make_subject(view, options)
-        view, model = subject.view, subject.model.verdict if subject.model else None
+        view = subject.view
+        model = subject.model.verdict if subject.model else None
     _check_unedited(out, view)
     labels = without_placeholders(view.labels, mapping)
     result = analysis.audit(view, labels, against=other, model=model, label_map=mapping)

@@ -115,7 +115,8 @@ def generate_concepts(
             raise
     if not any(concepts.values()):
         raise FeaturestoreError(f"{llm} gave no list of concepts for any class. Try another model.")
-    if short := [name for name, own in concepts.items() if len(own) < k]:
+    short = [name for name, own in concepts.items() if len(own) < k]
+    if short:
         notice(f"{len(short):,} classes got fewer than {k:,} concepts: {listing(short)}")
     if out:
         write_concepts(out, concepts)

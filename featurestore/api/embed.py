@@ -93,13 +93,11 @@ def embed(
     check_name(name, "dataset")
     if no_labels and (labels is not None or layout):
         raise UsageError("--no-labels can't go with --labels or --layout. Leave one out.")
-    if layout:
-        compile_layout(layout)
     if classes is not None and boxes is None:
         raise UsageError("--classes names the classes of --boxes. Give that too.")
-    Reading.chosen(range, bands)
+    _check_spelling(layout, range, bands)
     store.check_vacant()
-    patterns = Patterns(*([value] if isinstance(value, str) else tuple(value) for value in (include, exclude)))
+    patterns = Patterns(_globs(include), _globs(exclude))
     before_listing = store.versions.history(name)
     roles = Roles.of(column)
     found = find_images(source, patterns, roles if labels is None else roles.optional)
@@ -113,7 +111,8 @@ def embed(
     with store.writing(resumes=_purpose(store, choice, name, found, patterns)):
         check_model(store, choice)
         started = followed(store, name, "images", append=append)
-        started = started if before_listing.forked else before_listing
+        if not before_listing.forked:
+            started = before_listing
         current = started.current()
         _check_same_kind_of_rows(current, boxes=boxes is not None, force=force and not append)
         job = jobs.Job(name, choice, patterns, thumbnails, Reading.chosen(range, bands, _readings(store, current)))
@@ -158,6 +157,17 @@ def embed(
     )
 
 
+def _check_spelling(layout: str | None, range: NumbersLike, bands: NumbersLike) -> None:
+    """These are used only after the source is listed, which can take minutes."""
+    if layout:
+        compile_layout(layout)
+    Reading.chosen(range, bands)
+
+
+def _globs(given: Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else tuple(given)
+
+
 def _check_same_kind_of_rows(current: Version | None, *, boxes: bool, force: bool) -> None:
     if current and current.content.rows and ("BOX" in current.content.columns) != boxes and not force:
         has, remedy = ("whole images", "Give the objects") if boxes else ("objects", "Add --boxes, or give the images")
@@ -173,7 +183,8 @@ def _readings(store: Store, current: Version | None) -> list[Reading]:
 
 
 def _note_scales(rows: list[Row]) -> None:
-    scales = sorted({scale for text in {row.decoding for row in rows} if (scale := Reading.parse(text).scale)})
+    readings = [Reading.parse(text) for text in {row.decoding for row in rows}]
+    scales = sorted({reading.scale for reading in readings if reading.scale})
     if scales:
         listed = listing((f"{low:g} to {high:g}" for low, high in scales), 3)
         notice(f"Deep images each have their own scale ({listed}). --range LOW,HIGH sets one for the whole dataset.")
@@ -203,24 +214,32 @@ def _check_readable(source: PathLike, rows: list[Row], failed: list[Failure], *,
         )
 
 
+def _finished_files(store: Store, source: Source, job: "jobs.Job", memory: str) -> dict[str, list[Row]]:
+    """The rows of the files that this machine has read before, and of which the store lacks nothing."""
+    known = seen.recall(memory, source.files) if store.declaration() else {}
+    if not known:
+        return known
+    wanted = [
+        (file.name, key)
+        for file in source.files
+        for row in known.get(file.name, ())
+        for key in row.vector_keys(file.boxes)
+    ]
+    lacks = Stock(store, job.dataset, thumbnails=job.thumbnails).lacks(as_keys(key for _, key in wanted))
+    for at in np.flatnonzero(lacks.anything):
+        known.pop(wanted[at][0], None)
+    return known
+
+
 def _extract(
     store: Store, source: Source, job: "jobs.Job", ray: str | None
 ) -> tuple[list[Row], list[Failure], set[bytes]]:
     shard = source.files[0] if source.files and source.files[0].shard else None
     memory = repr((source.location, str(job.reading), shard and (job.patterns, shard.image_column)))
-    known = seen.recall(memory, source.files) if store.declaration() else {}
-    if known:
-        wanted = [
-            (file.name, key)
-            for file in source.files
-            for row in known.get(file.name, ())
-            for key in row.vector_keys(file.boxes)
-        ]
-        lacks = Stock(store, job.dataset, thumbnails=job.thumbnails).lacks(as_keys(key for _, key in wanted))
-        for at in np.flatnonzero(lacks.anything):
-            known.pop(wanted[at][0], None)
+    known = _finished_files(store, source, job, memory)
     rows, failed, encoded = list(chain.from_iterable(known.values())), list(source.failed), set()
-    if files := [file for file in source.files if file.name not in known]:
+    files = [file for file in source.files if file.name not in known]
+    if files:
         with progress_bar(None if shard else sum(len(file.boxes) or 1 for file in files), "images") as bar:
             if ray:
                 result = jobs.extract_on_ray(store, files, job, address=ray, on_progress=bar.update)

@@ -10,6 +10,7 @@ from featurestore.scoring.options import ScoringOptions, Words, choose_setup
 from featurestore.scoring.texts import all_texts, predicted_texts
 from featurestore.sentences import built_in_sentences, vocabulary
 from featurestore.store.encoder_choice import check_model
+from featurestore.store.setups import Setup
 from featurestore.store.store import StoreLike, as_store
 from featurestore.store.text_cache import text_vectors
 from featurestore.tables.concepts import ListsLike
@@ -26,6 +27,16 @@ class EmbeddedTexts(Result):
     encoded: int
     cached: int
     cut: int
+
+
+def _texts_for_predictions(setup: Setup, predictions: TableLike, roles: Roles) -> list[str]:
+    given = read_predictions(predictions, roles)
+    texts: list[str] = []
+    if given.prediction is not None:
+        texts += predicted_texts(setup, Categories.of(given.prediction).names)
+    if "label" in given.columns:
+        texts += built_in_sentences(Categories.of(given.columns["label"]()).names)
+    return texts
 
 
 @with_notices
@@ -51,17 +62,16 @@ def embed_text(
     store, choice = as_store(store, new=True), Profile(model, precision, resize)
     store.check_vacant()
     chosen = choose_setup(store, ScoringOptions(concepts=concepts, prompt=prompt, setup=setup), needed=False).setup
-    wanted = all_texts(chosen)
-    wanted += read_sentences(list(texts)) + ([] if sentences is None else read_sentences(sentences))
+    wanted = all_texts(chosen) + read_sentences(list(texts))
+    if sentences is not None:
+        wanted += read_sentences(sentences)
     if predictions is not None:
-        given = read_predictions(predictions, Roles.of(column))
-        wanted += [] if given.prediction is None else predicted_texts(chosen, Categories.of(given.prediction).names)
-        wanted += built_in_sentences(Categories.of(given.columns["label"]()).names) if "label" in given.columns else []
+        wanted += _texts_for_predictions(chosen, predictions, Roles.of(column))
     view = open_view(as_store(store), name) if name else None
     check_model(store, choice)
-    wanted += [] if sentences is None else vocabulary()
-    wanted = list(dict.fromkeys(wanted)) or ([] if view is not None else vocabulary())
-    requests: dict[str | None, list[str]] = {None: wanted}
+    if sentences is not None or (view is None and not wanted):
+        wanted += vocabulary()
+    requests: dict[str | None, list[str]] = {None: list(dict.fromkeys(wanted))}
     if view is not None:
         requests[view.dataset.owner] = sorted({*dataset_sentences(view), *vocabulary()} - set(wanted))
     done = [

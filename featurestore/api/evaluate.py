@@ -1,5 +1,7 @@
 """`evaluate`: from a segmenter's or detector's raw output to a predictions table."""
 
+import math
+
 from featurestore.errors import UsageError, check_choice
 from featurestore.evaluation import boxes, masks
 from featurestore.notices import with_notices
@@ -20,6 +22,7 @@ def evaluate_masks(
     out: PathLike | None = None,
 ) -> masks.EvaluatedMasks:
     """Each image's mIoU, from two folders of masks. `logits` is a folder of .npy files, which give an entropy."""
+    # A wrong name is refused before the work. The columns that `out` may have are known only after it.
     replaced_file(out, TABLE_SUFFIXES, [classes])
     names = None if classes is None else read_class_names(classes)
     result = masks.evaluate_masks(truth, predicted, names=names, ignore=ignore, logits=logits)
@@ -42,7 +45,7 @@ def evaluate_boxes(
 ) -> boxes.EvaluatedBoxes:
     """Each image's F1, or whether each object was found, from COCO files or folders of YOLO files."""
     check_choice("--per", per, list(boxes.COLUMNS))
-    if not 0 < iou <= 1 or min_score != min_score:
+    if not 0 < iou <= 1 or math.isnan(min_score):
         raise UsageError("--iou must be above 0 and at most 1, and --min-score a number.")
     known = [name for names in boxes.COLUMNS.values() for name in names]
     check_table_output(out, [truth, detections], always=("id", "performance", "found"), sometimes=known)

@@ -9,9 +9,8 @@ from featurestore.results import Result
 from featurestore.store.datasets import load
 from featurestore.store.history import Content
 from featurestore.store.joining import join_appends
-from featurestore.store.references import existing_history, resolve, undo_advice
+from featurestore.store.references import existing_history, removed_error, resolve, undo_advice
 from featurestore.store.store import StoreLike, as_store
-from featurestore.store.versions import read_failures
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def remove(store: StoreLike, name: str) -> NewVersion:
     with store.writing():
         history = existing_history(store, name)
         if not history.exists:
-            resolve(store, name)
+            raise removed_error(name)
         removal = store.versions.commit(name, Content(), history.heads)
     last = next(head for head in history.heads if not head.removed)
     notice(f"The data of {name} stays until a prune. {undo_advice(store, last)}")
@@ -79,8 +78,7 @@ def settle(store: StoreLike, name: str) -> NewVersion:
         heads = join_appends(store, name.partition("@")[0]).heads
         kept = resolve(store, name, removal=True)
         if not kept.removed:
-            load(store, name).check_has_vectors()
-            read_failures(store.records, kept)
+            load(store, name).check_whole()
         version = store.versions.commit(kept.dataset, kept.content, heads, restores=kept.id)
     for head in heads:
         if head.content != kept.content and not head.removed and not head.stands_for:

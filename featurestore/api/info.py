@@ -55,28 +55,27 @@ class Info(Result):
 
 
 def _describe(store: Store, version: Version, *, conflict: bool) -> DatasetInfo:
-    content = version.content
-    failed, index = read_failures(store.records, version), indexes.read_record(store.records, version)
-    imported = content.kind == "imported"
     return DatasetInfo(
-        version.dataset,
-        version.id,
-        version.created,
-        content.rows,
-        imported,
-        content.user_columns,
-        failed,
-        index,
-        conflict,
+        name=version.dataset,
+        version=version.id,
+        created=version.created,
+        rows=version.content.rows,
+        imported=version.content.kind == "imported",
+        columns=version.content.user_columns,
+        failed=read_failures(store.records, version),
+        index=indexes.read_record(store.records, version),
+        conflict=conflict,
     )
 
 
 def list_datasets(store: Store) -> list[DatasetInfo]:
     described = []
     for history in store.versions.histories():
+        if not history.heads:
+            continue
         joined = joined_in_memory(store, history)
         conflict = history.forked and not joined
-        newest = history.heads if conflict else [joined] if joined else history.heads[:1]
+        newest = history.heads if conflict else [joined or history.heads[0]]
         described += [_describe(store, version, conflict=conflict) for version in newest if not version.removed]
     return described
 
@@ -90,15 +89,15 @@ def info(store: StoreLike, name: str | None = None) -> Info:
         runtimes = list({str(marker.runtime): marker.runtime for marker in markers if marker.runtime}.values())
         cache[str(kind)] = CacheInfo(sum(marker.rows for marker in markers), len(markers), runtimes)
     datasets = [_describe(store, resolve(store, name), conflict=False)] if name else list_datasets(store)
-    declared, saved = store.declared, setups.saved(store.records)
+    declared = store.declared
     return Info(
-        store.address,
-        declared.format,
-        declared.model,
-        declared.precision,
-        declared.width,
-        store.identity(),
-        cache,
-        datasets,
-        saved,
+        store=store.address,
+        format=declared.format,
+        model=declared.model,
+        precision=declared.precision,
+        width=declared.width,
+        encoder=store.identity(),
+        cache=cache,
+        datasets=datasets,
+        setups=setups.saved(store.records),
     )

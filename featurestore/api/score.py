@@ -24,6 +24,9 @@ from featurestore.tables.roles import ColumnsLike
 from featurestore.view.view import open_view
 from featurestore.view.where import Where
 
+_DATASET_CHARACTERS = 80
+"""So much of a dataset's name leaves room for a suffix in the name of a set-up."""
+
 
 @with_notices
 def score(
@@ -148,7 +151,8 @@ def calibrate(
     if risk in (0, 1):
         raise UsageError("--risk must lie between 0 and 1, such as 0.05.")
     suffix = "calibrated" if predictions is None else "model-calibrated"
-    saved_as = check_name(save or f"{name.partition('@')[0][:80]}-{suffix}", "set-up")
+    dataset = name.partition("@")[0]
+    saved_as = check_name(save or f"{dataset[:_DATASET_CHARACTERS]}-{suffix}", "set-up")
     subject = make_subject(open_view(as_store(store), name), options)
     result = calibrating.calibrate(subject, risk=risk, method=method, group=group)
     if not result.calibrated_setup:

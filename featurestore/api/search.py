@@ -59,8 +59,11 @@ def search(
         text, vector = None, text
     if isinstance(ids, list | tuple):
         id, ids = ids, None
-    text, by_id = clean_text(text or "", "the query"), (id is not None and len(id) > 0) + (ids is not None)
-    if bool(text) + bool(image) + by_id + (vector is not None) != 1 or k < 1:
+    text = clean_text(text or "", "the query")
+    has_id, has_ids = id is not None and len(id) > 0, ids is not None
+    by_id = has_id or has_ids
+    queries = [bool(text), bool(image), has_id, has_ids, vector is not None]
+    if queries.count(True) != 1 or k < 1:
         raise UsageError("Search needs exactly one of a text, --image, --id and --ids, and a -k of at least 1.")
     if from_dataset and not by_id:
         raise UsageError("--from says whose ids --id or --ids names. Give one of them.")

@@ -13,6 +13,7 @@ from featurestore.plumbing.progress import progress_bar
 from featurestore.results import Result
 from featurestore.store import compaction, mending, pruning, syncing, verification
 from featurestore.store.store import Store, StoreLike, as_store
+from featurestore.store.syncing import Synced
 from featurestore.store.verification import Problem
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -38,15 +39,6 @@ class Compacted(Result):
     dry_run: bool
 
 
-@dataclass(frozen=True)
-class Synced(Result):
-    datasets: list[str]
-    vectors: int
-    texts: int
-    versions: int
-    conflicts: list[str]
-
-
 @with_notices
 def verify(store: StoreLike, *, mend: bool = False) -> StoreCheck:
     """Read everything, and name whatever is missing, altered or misplaced."""
@@ -57,6 +49,15 @@ def verify(store: StoreLike, *, mend: bool = False) -> StoreCheck:
         return StoreCheck(not problems, problems, [], [])
     result = mending.mend(opened)
     return StoreCheck(not result.left and not result.lost, result.left, result.mended, result.lost)
+
+
+def _parse_grace(text: str) -> timedelta:
+    if text.strip() == "0":
+        return timedelta()
+    match = re.fullmatch(r"(?P<count>\d{1,5}(?:\.\d+)?) ?(?P<unit>[smhd])", text.strip())
+    if not match:
+        raise UsageError(f"--grace takes a time such as 7d, 12h, 30m or 0, not {text}.")
+    return timedelta(seconds=float(match["count"]) * _SECONDS[match["unit"]])
 
 
 @with_notices
@@ -75,9 +76,7 @@ def compact(
     if quarantine and not prune:
         raise UsageError("--quarantine goes with --prune.")
     if isinstance(grace, str):
-        if not (match := re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([smhd])|0", grace.strip())):
-            raise UsageError(f"--grace takes a time such as 7d, 12h, 30m or 0, not {grace}.")
-        grace = timedelta(seconds=float(match[1] or 0) * _SECONDS[match[2] or "s"])
+        grace = _parse_grace(grace)
     store = as_store(store)
     with nullcontext() if dry_run else store.writing():
         # Pruning goes first, since a merged segment is new and so would start its grace period again.
@@ -95,5 +94,4 @@ def sync(source: StoreLike, target: StoreLike, names: Sequence[str] = (), *, his
     source, target = as_store(source), as_store(target, new=True)
     names = [names] if isinstance(names, str) else names
     with target.writing(), progress_bar(None, "vectors") as bar:
-        copied = syncing.sync(source, target, names, history=history, on_copied=bar.update)
-    return Synced(copied.datasets, copied.vectors, copied.texts, copied.versions, copied.conflicts)
+        return syncing.sync(source, target, names, history=history, on_copied=bar.update)

@@ -40,8 +40,9 @@ class Permissions(NamedTuple):
     def of(cls, file: Path, folder: Path | None = None) -> "Permissions":
         status = file.stat()
         file_mode = status.st_mode & 0o666 | 0o600
-        searchable = file_mode | (file_mode & 0o444) >> 2
-        return cls(file_mode, stat.S_IMODE(folder.stat().st_mode) | 0o700 if folder else searchable, status.st_gid)
+        searchable = file_mode | (file_mode & 0o444) >> 2  # Whoever may read the files may search the folders.
+        folder_mode = (stat.S_IMODE(folder.stat().st_mode) | 0o700) if folder else searchable
+        return cls(file_mode, folder_mode, status.st_gid)
 
     def apply(self, path: Path) -> None:
         """As far as the file system allows, and the writer is in the group."""

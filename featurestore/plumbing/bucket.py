@@ -1,10 +1,11 @@
 """Objects below an S3 prefix, reached with the usual AWS settings: variables, profiles and roles."""
 
+import errno
 import io
 import re
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any, BinaryIO
@@ -15,9 +16,10 @@ from botocore.config import Config
 
 from featurestore import limits
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore.plumbing.objects import Entry, NotWritableError, Paths, UnavailableError
+from featurestore.plumbing.objects import Entry, NotWritableError, UnavailableError, Unstaged
 
 _ATTEMPTS = 6
+_CONFLICT_PAUSE_SECONDS = 0.1
 _UNAVAILABLE = {
     "InvalidObjectState": "it is archived, and must be restored first",
     "PreconditionFailed": "it changed while it was read",
@@ -53,9 +55,8 @@ class _Download(io.RawIOBase):
         return len(data)
 
 
-class Bucket:
+class Bucket(Unstaged):
     remote = True
-    one_writer = False
 
     def __init__(self, address: str) -> None:
         self.bucket, _, prefix = address.removeprefix("s3://").rstrip("/").partition("/")
@@ -108,7 +109,7 @@ class Bucket:
             except exceptions.ClientError as error:
                 code = error.response["Error"].get("Code")
                 if code == "NoSuchKey":
-                    raise FileNotFoundError(2, "No such object", f"{self.address}/{path}") from error
+                    raise FileNotFoundError(errno.ENOENT, "No such object", f"{self.address}/{path}") from error
                 if code in _UNAVAILABLE:
                     raise UnavailableError(f"{self.address}/{path}", _UNAVAILABLE[code]) from error
                 raise
@@ -150,7 +151,7 @@ class Bucket:
                         return
                     if code != "ConditionalRequestConflict" or attempt == _ATTEMPTS:
                         raise
-                    time.sleep(0.1 * attempt)
+                    time.sleep(_CONFLICT_PAUSE_SECONDS * attempt)
 
     def delete(self, path: str) -> None:
         with self._explained(write=True):
@@ -160,15 +161,6 @@ class Bucket:
         with self._explained():
             response = self.client.list_objects_v2(Bucket=self.bucket, Prefix=self.prefix, MaxKeys=1)
         return parsedate_to_datetime(response["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
-
-    def staged(self, folder: str) -> Paths:
-        return []
-
-    def sweep(self, before: float, *, dry_run: bool) -> Paths:
-        return []
-
-    def writing(self, *, wait: bool = True, resumes: str | None = None) -> AbstractContextManager[None]:
-        return nullcontext()
 
 
 @cache

@@ -18,7 +18,8 @@ def plain_datasets(file: h5py.File, name: object) -> dict[str, h5py.Dataset]:
     links: dict[str, object] = {}
     file.visititems_links(links.__setitem__)
     outside = [path for path, link in links.items() if not isinstance(link, h5py.HardLink)]
-    datasets = {} if outside else {path: node for path in links if isinstance(node := file[path], h5py.Dataset)}
+    nodes = {} if outside else {path: file[path] for path in links}
+    datasets = {path: node for path, node in nodes.items() if isinstance(node, h5py.Dataset)}
     outside += [path for path, dataset in datasets.items() if dataset.is_virtual or dataset.external]
     if outside:
         raise FeaturestoreError(

@@ -13,6 +13,8 @@ from featurestore.errors import FeaturestoreError, UsageError
 
 T = TypeVar("T")
 _BUSY_ATTEMPTS = 8
+_FIRST_PAUSE_SECONDS = 0.25
+_CAUSE_CHARACTERS = 500
 
 
 def is_loopback(host: str) -> bool:
@@ -59,18 +61,18 @@ class Client:
                 raise FeaturestoreError(
                     f"Can't reach {self.address} ({error}). Is `featurestore serve` running there?"
                 ) from error
-            if response.status_code != 429:
+            if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
                 break
-            time.sleep(0.25 * 2**attempt)
+            time.sleep(_FIRST_PAUSE_SECONDS * 2**attempt)
         if response.is_success:
             return bytes(body)
-        if response.status_code == 404 and path.startswith("/v1/objects/"):
+        if response.status_code == httpx.codes.NOT_FOUND and path.startswith("/v1/objects/"):
             raise FileNotFoundError(path)
         try:
             cause = msgspec.json.decode(body, type=_Refusal).error.message
         except msgspec.DecodeError:
             cause = "Is it a featurestore service?"
-        raise FeaturestoreError(f"{self.address} answered {response.status_code}. {cause[:500]}")
+        raise FeaturestoreError(f"{self.address} answered {response.status_code}. {cause[:_CAUSE_CHARACTERS]}")
 
     def call(self, answer: type[T], method: str, path: str, **request: Any) -> T:
         try:

@@ -80,10 +80,10 @@ class Downloads:
             with suppress(FileNotFoundError):
                 status = file.stat()
                 files.append((status.st_mtime_ns, status.st_size, file))
-        used = sum(size for _, size, _ in files)
+        used, room = sum(size for _, size, _ in files), self._limit // 10
         for _, size, file in sorted(files):
-            if used <= 0.9 * self._limit:
+            if used + room <= self._limit:
                 break
             file.unlink(missing_ok=True)
             used -= size
-        return self._limit // 10
+        return room

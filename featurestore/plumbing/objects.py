@@ -1,7 +1,8 @@
 """What a place that holds a store's objects must offer, and how such a place is known."""
 
+import errno
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ from featurestore.errors import FeaturestoreError
 DECLARATION = "format/store.json"
 IDENTITY = "encoder/identity.json"
 HDF5_SUFFIXES = (".h5", ".hdf5")
+NO_PERMISSION = (errno.EACCES, errno.EPERM, errno.EROFS)
 Paths = list[str]
 
 
@@ -75,6 +77,21 @@ class Objects(Protocol):
         Where writes appear only at the end, the vectors of a block that fails wait for one with the same `resumes`.
         """
         ...
+
+
+class Unstaged:
+    """The part of `Objects` that has nothing to do where each write appears at once."""
+
+    one_writer = False
+
+    def staged(self, folder: str) -> Paths:
+        return []
+
+    def sweep(self, before: float, *, dry_run: bool) -> Paths:
+        return []
+
+    def writing(self, *, wait: bool = True, resumes: str | None = None) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 def holds_store(folder: str | os.PathLike[str]) -> bool:

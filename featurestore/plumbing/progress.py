@@ -12,6 +12,5 @@ def progress_bar(total: int | None, unit: str) -> "tqdm":
     from tqdm import tqdm  # Most analyses never show a bar.
 
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(
-        total=total, unit=f" {unit}", delay=1 if watched else 10, mininterval=0.2 if watched else 10, smoothing=0.1
-    )
+    delay, interval = (1, 0.2) if watched else (10, 10)
+    return tqdm(total=total, unit=f" {unit}", delay=delay, mininterval=interval, smoothing=0.1)

@@ -61,7 +61,7 @@ def with_bit_restored(data: bytes, is_sound: Callable[[bytearray], bool]) -> byt
     trial = bytearray(data)
     for place, byte in enumerate(data):
         for bit in range(8):
-            trial[place] = byte ^ 1 << bit
+            trial[place] = byte ^ (1 << bit)
             if is_sound(trial):
                 return bytes(trial)
         trial[place] = byte

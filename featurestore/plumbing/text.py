@@ -36,8 +36,9 @@ def files_by_stem(path: PathLike, suffixes: Collection[str]) -> dict[str, Path]:
             stem, dot, suffix = name.rpartition(".")
             if not name.startswith(".") and dot + suffix.lower() in suffixes:
                 file, id = Path(place, name), unicodedata.normalize("NFC", below + stem)
-                if files.setdefault(id, file) is not file:
+                if id in files:
                     raise FeaturestoreError(f"{files[id]} and {file} have the same name. Keep one of the two.")
+                files[id] = file
     return dict(sorted(files.items()))
 
 
@@ -67,7 +68,8 @@ def clean_text(text: str, source: object) -> str:
 
 def read_lines(path: PathLike) -> list[str]:
     """The distinct lines that aren't blank, as for sentences or class names."""
-    lines = [line for raw in read_text(path).split("\n") if (line := clean_text(raw, path))]
+    cleaned = (clean_text(line, path) for line in read_text(path).split("\n"))
+    lines = [line for line in cleaned if line]
     limits.check(len(lines), limits.TEXTS, path, "lines")
     if not lines:
         raise FeaturestoreError(f"{path} is empty. Write one entry a line.")

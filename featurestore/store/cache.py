@@ -46,8 +46,7 @@ class _Listing:
         self.index = KeyIndex(keys)
         self.cut = {key for segment in self.segments for key in segment.marker.cut}
         self.chunks = [(segment, at) for segment in self.segments for at in range(len(segment.marker.chunks))]
-        sizes = [min(s.marker.chunk_rows, s.marker.rows - at * s.marker.chunk_rows) for s, at in self.chunks]
-        self.starts = np.cumsum([0, *sizes])
+        self.starts = np.cumsum([0, *(segment.marker.rows_in(at) for segment, at in self.chunks)])
 
     @cached_property
     def by_owner(self) -> dict[str | None, KeyIndex]:
@@ -103,21 +102,24 @@ class Cache:
         self._listing = listing = _Listing({name: loaded[name] for name in names})
         return listing
 
+    def _last_listing(self) -> _Listing:
+        return self._listing or self._steadily(self._load)
+
     def refresh(self) -> list[tuple[Segment, Keys]]:
         """Look for other writers' segments, and give all segments with their keys."""
         return list(self._steadily(self._load).loaded.values())
 
     def has(self, keys: Keys) -> Mask:
         """Which keys were there at the last refresh or read."""
-        return (self._listing or self._steadily(self._load)).index.has(keys)
+        return self._last_listing().index.has(keys)
 
     def places(self, keys: Keys) -> Indices:
         """Numbers that put the keys in the order in which they are stored."""
-        return (self._listing or self._steadily(self._load)).index.find(keys)
+        return self._last_listing().index.find(keys)
 
     def holds_for(self, owner: str | None, keys: Keys) -> Mask:
         """Which keys were there at the last refresh or read, for everyone or for this owner."""
-        indexes = (self._listing or self._steadily(self._load)).by_owner
+        indexes = self._last_listing().by_owner
         held = np.zeros(len(keys), bool)
         for one in {None, owner} & indexes.keys():
             held |= indexes[one].has(keys)
@@ -126,14 +128,17 @@ class Cache:
     def lacks(self, keys: Keys) -> Mask:
         """Which keys are absent now. A listing made during a compaction can miss some, so it looks twice."""
         self.refresh()
-        if not (present := self.has(keys)).all():
+        present = self.has(keys)
+        if not present.all():
             self.refresh()
             present |= self.has(keys)
         return ~present
 
     def was_cut(self, keys: Keys) -> Mask:
-        cut = (self._listing or self._steadily(self._load)).cut
-        return np.array([key.hex() in cut for key in keys.tolist()] if cut else np.zeros(len(keys)), bool)
+        cut = self._last_listing().cut
+        if not cut:
+            return np.zeros(len(keys), bool)
+        return np.array([key.hex() in cut for key in keys.tolist()], bool)
 
     def read(self, keys: Keys) -> Vectors:
         """The keys' vectors in order, as they are stored. Only the chunks that hold them are read."""
@@ -174,9 +179,7 @@ class Cache:
             raise ValueError(f"expected vectors of shape {(len(keys), self.width)}, not {vectors.shape}")
         for start in range(0, len(keys), segments.SEGMENT_ROWS):
             rows = slice(start, start + segments.SEGMENT_ROWS)
-            name = unique_name()
-            if replaces:
-                name = min(segment.name for segment in replaces)[:16] + name[16:]
+            name = unique_name(beside=min((segment.name for segment in replaces), default=None))
             segments.publish(
                 self.records,
                 self.kind,

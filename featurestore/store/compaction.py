@@ -32,7 +32,10 @@ def keep_only(cache: Cache, wanted: Keys, *, markers: Collection[str]) -> None:
         return
     index = KeyIndex(wanted)
     for segment, keys in cache.refresh():
-        if marker_path(cache.kind, segment.name) in markers and not (keep := index.has(keys)).all():
+        if marker_path(cache.kind, segment.name) not in markers:
+            continue
+        keep = index.has(keys)
+        if not keep.all():
             rewrite(cache, [segment], keys[keep])
 
 
@@ -53,7 +56,8 @@ def _groups(cache: Cache) -> Iterator[_Group]:
 def merge(cache: Cache, *, dry_run: bool = False) -> int:
     """Merge small segments, and say how many."""
     groups = [group for group in _groups(cache) if len(group) > 1]
-    for group in [] if dry_run else groups:
-        with suppress(LackingError):  # A prune was quicker.
-            rewrite(cache, [segment for segment, _ in group], distinct(join(keys for _, keys in group)))
+    if not dry_run:
+        for group in groups:
+            with suppress(LackingError):  # A prune was quicker.
+                rewrite(cache, [segment for segment, _ in group], distinct(join(keys for _, keys in group)))
     return sum(map(len, groups))

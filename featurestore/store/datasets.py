@@ -16,6 +16,7 @@ from featurestore.store.origins import Origin, origins
 from featurestore.store.references import resolve
 from featurestore.store.rows import keys_of, read_rows
 from featurestore.store.store import Store
+from featurestore.store.versions import read_failures
 from featurestore.vectors import Floats, Indices, Vectors
 
 
@@ -69,8 +70,10 @@ class Dataset:
                 "Embed, import or sync the dataset again."
             ) from error
 
-    def check_has_vectors(self) -> None:
+    def check_whole(self) -> None:
+        """Read whatever of the version may be missing, so that the error names it."""
         self.vectors(np.flatnonzero(self.cache.lacks(self.keys)))
+        read_failures(self.store.records, self.version)
 
 
 def _in_one_piece(table: pa.Table) -> pa.Table:

@@ -72,9 +72,8 @@ class Drafter:
         named = _text(photos).unique() if by_photo else _text(ids)
         joined = joined_columns(self._table, named, sources=lambda: [self.source.location], quiet=quiet)
         if by_photo:
-            joined = {
-                name: cells.take(pc.index_in(_text(photos), named)) for name, cells in joined.items() if name != "label"
-            }
+            places = pc.index_in(_text(photos), named)
+            joined = {name: cells.take(places) for name, cells in joined.items() if name != "label"}
         return _overlaid(columns, joined)
 
     def check(self) -> None:
@@ -115,9 +114,8 @@ class Drafter:
         ids = [one.id for one in entries]
         names = set(chain.from_iterable(one.cells for one in entries)) - ({"label"} if self.no_labels else set())
         columns = {name: _text([one.cells.get(name) for one in entries]) for name in names}
-        columns = _overlaid(
-            columns, self._given(ids, ids if self.objects is None else list(map(self._photo, ids)), quiet=False)
-        )
+        photos = ids if self.objects is None else list(map(self._photo, ids))
+        columns = _overlaid(columns, self._given(ids, photos, quiet=False))
         if "key" in columns:
             columns["source_key"] = columns.pop("key")
         paths = [prefix + id for id in ids] if layout else [one.path for one in entries]

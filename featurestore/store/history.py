@@ -1,7 +1,7 @@
 """A dataset's history: immutable versions, each named by a hash of its content and its parents."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -74,9 +74,17 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
         return [part_path(self.dataset, part) for part in self.content.parts]
 
     @property
+    def parts_by_path(self) -> dict[str, str]:
+        return dict(zip(self.part_paths, self.content.parts, strict=True))
+
+    @property
     def blob_paths(self) -> list[str]:
         failed = [failed_path(self.dataset, self.content.failed)] if self.content.failed else []
         return self.part_paths + failed
+
+
+def of_kind(versions: Iterable[Version], kind: str) -> list[Version]:
+    return [version for version in versions if version.content.kind == kind]
 
 
 def version_path(dataset: str, version: str) -> str:

@@ -28,22 +28,26 @@ class IndexRecord(msgspec.Struct, frozen=True):
     assignment: Checksum | None = None
 
 
-def _folder(version: Version) -> str:
-    return f"datasets/{version.dataset}/indexes"
+def _record_path(version: Version) -> str:
+    return f"datasets/{version.dataset}/indexes/{version.id}.json"
+
+
+def _array_path(record_path: str, name: str | None) -> str:
+    return f"{record_path.rpartition('/')[0]}/{name}.npy"
 
 
 def read_record(records: Records, version: Version) -> IndexRecord | None:
     try:
-        return records.read(f"{_folder(version)}/{version.id}.json", IndexRecord)
+        return records.read(_record_path(version), IndexRecord)
     except MissingError:
         return None
 
 
 def read_lists(records: Records, version: Version, record: IndexRecord, width: int) -> tuple[Vectors, Indices]:
-    path = f"{_folder(version)}/{version.id}.json"
+    path = _record_path(version)
     try:
         centres, assignment = (
-            np.lib.format.read_array(io.BytesIO(records.blob(f"{_folder(version)}/{name}.npy", str(name))))
+            np.lib.format.read_array(io.BytesIO(records.named_blob(_array_path(path, name))))
             for name in (record.centres, record.assignment)
         )
         shapes = centres.shape[1:] == (width,) and assignment.shape == (version.content.rows,)
@@ -62,14 +66,14 @@ def write_index(records: Records, version: Version, record: IndexRecord, lists: 
         np.save(file, array)
         blobs[checksum(file.getvalue())] = file.getvalue()
     centres, assignment = blobs
-    path = f"{_folder(version)}/{version.id}.json"
+    path = _record_path(version)
     sealed = seal(path, msgspec.structs.replace(record, centres=centres, assignment=assignment))
-    records.put_all({f"{_folder(version)}/{name}.npy": data for name, data in blobs.items()} | {path: sealed})
+    records.put_all({_array_path(path, name): data for name, data in blobs.items()} | {path: sealed})
 
 
 def blobs_of(records: Records, path: str) -> list[str]:
     record = records.read(path, IndexRecord)
-    return [f"{path.rpartition('/')[0]}/{name}.npy" for name in (record.centres, record.assignment) if name]
+    return [_array_path(path, name) for name in (record.centres, record.assignment) if name]
 
 
 def trim(records: Records, path: str, scope: DatasetScope) -> Kept:

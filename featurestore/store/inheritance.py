@@ -64,13 +64,12 @@ def earlier_rows(records: Records, history: History, current: Version) -> Iterat
         reached.update([version.restores] if version.restores else version.parents)
         grown.update(version.parents if version.adds_only else ())
         if version.id not in grown:
-            parts = dict(zip(version.content.parts, version.part_paths, strict=True))
-            unseen = [part for part in parts if part not in seen]
+            unseen = {path: part for path, part in version.parts_by_path.items() if part not in seen}
             if version.absent or version.id not in live:
-                unseen = [part for part in unseen if records.exists(parts[part])]
-            seen.update(unseen)
+                unseen = {path: part for path, part in unseen.items() if records.exists(path)}
+            seen.update(unseen.values())
             if unseen:
-                yield _without(read_parts(records, version, unseen), dropped)
+                yield _without(read_parts(records, version, unseen.values()), dropped)
         dropped.update(version.dropped)
 
 
@@ -140,8 +139,9 @@ def inherit(draft: Draft, old: pa.Table, earlier: Iterable[pa.Table], *, edited:
     for table in edited:
         places = replaced_rows(new, table, pictures_of(new))
         before_edit.append(_without(table, draft.dropped).take(pa.array(places, mask=places < 0)))
-    moved = np.flatnonzero(differ(cells_of(seen, "id"), new["id"]) & np.array(cells_of(seen, "id").is_valid()))
-    former_defaults = draft.defaults_of(cells_of(seen, "id").take(moved).to_pylist())
+    former_ids = cells_of(seen, "id")
+    moved = np.flatnonzero(differ(former_ids, new["id"]) & np.array(former_ids.is_valid()))
+    former_defaults = draft.defaults_of(former_ids.take(moved).to_pylist())
 
     result = new.drop_columns(user_columns(new))
     for name in sorted({*draft.defaults, *chain.from_iterable(map(user_columns, (new, seen, *before_edit)))}):

@@ -108,7 +108,8 @@ RECORD_KINDS = (
     DRAFT,
     QUARANTINED,
 )
-FOLDERS = tuple(dict.fromkeys(match[0] for kind in RECORD_KINDS if (match := re.match(r"[a-z]+/", kind.pattern))))
+_TOP_FOLDERS = [re.match(r"[a-z]+/", kind.pattern) for kind in RECORD_KINDS]
+FOLDERS = tuple(dict.fromkeys(match[0] for match in _TOP_FOLDERS if match))
 
 
 class Known(NamedTuple):

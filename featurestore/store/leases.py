@@ -22,6 +22,9 @@ from featurestore.plumbing.sealing import checksum
 
 LEASE = r"leases/(?P<role>write|prune)-(?P<machine>[0-9a-f]{12})-(?P<process>\d{1,9})-[0-9a-f]{12}"
 LIFE_SECONDS = 60.0
+_TRUSTED_SHARE = 0.8
+"""Its holder gives a lease up after this share of its life, before anyone else takes it to have run out."""
+_RENEWALS_A_LIFE = 6
 _PRUNE_WAIT_SECONDS = 120
 _QUIET_SECONDS = 3
 
@@ -58,10 +61,10 @@ class _Lease:
 
     @property
     def lapsed(self) -> bool:
-        return time.time() - self._renewed > 0.8 * LIFE_SECONDS
+        return time.time() - self._renewed > _TRUSTED_SHARE * LIFE_SECONDS
 
     def _renew(self) -> None:
-        while not self._ended.wait(LIFE_SECONDS / 6) and not self.lapsed:
+        while not self._ended.wait(LIFE_SECONDS / _RENEWALS_A_LIFE) and not self.lapsed:
             with suppress(OSError, FeaturestoreError):
                 started = time.time()
                 self.objects.write(self.path, b"")
@@ -94,10 +97,9 @@ class Leases:
 
     def _others(self, role: str) -> bool:
         own = self._own()
-        return any(
-            path.startswith(f"leases/{role}-") and not (own and own.path == path) and is_live(self._objects, path, at)
-            for path, (_, at) in self._objects.list("leases/").items()
-        )
+        listed = self._objects.list("leases/")
+        others = [path for path in listed if path.startswith(f"leases/{role}-") and not (own and own.path == path)]
+        return any(is_live(self._objects, path, listed[path].modified) for path in others)
 
     def _own(self) -> _Lease | None:
         return getattr(self._thread, "lease", None)

@@ -116,9 +116,10 @@ def _mend(store: Store, known: Known, problem: Problem) -> bool:
         store.records.put(known.path, GROUP)
         return False
     if known.kind in (kinds.MARKER, kinds.SEGMENT_FILE):
-        cache = store.cache(cast(Kind, known.segment[0]))
-        if known.segment[1] in cache.names():
-            _salvage(cache, known.segment[1])
+        kind, name = known.segment
+        cache = store.cache(cast(Kind, kind))
+        if name in cache.names():
+            _salvage(cache, name)
         return False
     _set_aside(store.records, known.path)
     # What is lost with a blob is named where it is pointed at.
@@ -133,12 +134,15 @@ def _mend_binding(records: Records) -> list[Problem]:
     return [Problem(path, "had a flipped bit", Damage.ALTERED) for path in repairs]
 
 
+def _may_be_flipped_bit(problem: Problem) -> bool:
+    known = kinds.recognise(problem.path)
+    return known is not None and known.kind.form is Form.SEALED and problem.kind in (Damage.ALTERED, Damage.MALFORMED)
+
+
 def _restore_bits(store: Store, problems: list[Problem]) -> list[Problem]:
     """Gives the problems that this ends."""
-    known = {problem: kinds.recognise(problem.path) for problem in problems}
-    unsealed = (Damage.ALTERED, Damage.MALFORMED)
-    records = [p for p, own in known.items() if own and own.kind.form is Form.SEALED and p.kind in unsealed]
-    return [problem for problem in records if _restore_bit(store.records, problem.path)]
+    suspects = filter(_may_be_flipped_bit, problems)
+    return [problem for problem in suspects if _restore_bit(store.records, problem.path)]
 
 
 def _followed_first(store: Store, problems: list[Problem]) -> list[Problem]:
@@ -164,10 +168,11 @@ def mend(store: Store) -> Mended:
                 break
             # Flipped bits go first, since a damaged record makes what it points at look lost.
             restored = _restore_bits(store, new)
-            for problem in [] if restored else _followed_first(store, new):
-                known = kinds.recognise(problem.path)
-                if known and _mend(store, known, problem):
-                    result.lost.append(problem)
+            if not restored:
+                for problem in _followed_first(store, new):
+                    known = kinds.recognise(problem.path)
+                    if known and _mend(store, known, problem):
+                        result.lost.append(problem)
             handled.update(restored or new)
             result.left = find_damage(store.afresh())
     unmended = {problem.path for problem in (*result.lost, *result.left)}

@@ -31,30 +31,38 @@ class Origin(msgspec.Struct, frozen=True):
     image_column: str | None = None
 
 
+def _folder(dataset: str) -> str:
+    return f"datasets/{dataset}/sources/"
+
+
 def _witnesses(keys: Keys) -> list[str]:
-    return [key.hex() for key in keys[np.argsort(keys.view("<u8")[::2])[:_WITNESSES]].tolist()]
+    first_halves = keys.view("<u8")[::2]
+    lowest = np.argsort(first_halves)[:_WITNESSES]
+    return [key.hex() for key in keys[lowest].tolist()]
 
 
 def note_origin(records: Records, dataset: str, origin: Origin, keys: Keys) -> None:
-    folder = f"datasets/{dataset}/sources/"
-    path = f"{folder}{key_of(os.fsencode(origin.location + origin.prefix + ''.join(origin.files[:1]))).hex()}.json"
+    place = origin.location + origin.prefix + "".join(origin.files[:1])
+    path = f"{_folder(dataset)}{key_of(os.fsencode(place)).hex()}.json"
     location = origin.location.encode(errors="replace").decode()
     origin = msgspec.structs.replace(origin, location=location, keys=_witnesses(keys))
-    if not records.exists(path) or records.raw(path) != seal(path, origin):
-        records.put_all({path: seal(path, origin)})
+    sealed = seal(path, origin)
+    if not records.exists(path) or records.raw(path) != sealed:
+        records.put_all({path: sealed})
 
 
 def origins(records: Records, dataset: str) -> list[Origin]:
-    folder = f"datasets/{dataset}/sources/"
+    folder = _folder(dataset)
     return [records.read(f"{folder}{name}.json", Origin) for name in records.names(folder, HASH)]
 
 
 def _found_there(records: Records, location: str, scope: DatasetScope) -> list[str]:
     """The keys of the first few rows whose files lie at this location, as far as this machine can see."""
     newest = next((version for version in scope.versions if version.content.parts), None)
-    rows = read_part(records, newest, newest.content.parts[0])[:_WITNESSES].to_pylist() if newest else []
+    if not newest or not Path(location).is_absolute() or location.startswith("//"):
+        return []
     found = []
-    for row in rows if Path(location).is_absolute() and not location.startswith("//") else []:
+    for row in read_part(records, newest, newest.content.parts[0])[:_WITNESSES].to_pylist():
         with suppress(OSError, ValueError):
             if ".." not in row["id"] and key_of(read_image_bytes(f"{location}/{row['id']}")) == row["key"]:
                 found.append(row["key"].hex())

@@ -14,7 +14,7 @@ from featurestore.notices import notice
 from featurestore.plumbing.objects import NotWritableError
 from featurestore.store import kinds
 from featurestore.store.compaction import rewrite
-from featurestore.store.history import History, Version
+from featurestore.store.history import History, of_kind
 from featurestore.store.kinds import Inventory, Known
 from featurestore.store.leases import is_live
 from featurestore.store.rows import PartKeys
@@ -42,9 +42,8 @@ class _Plan:
         self.scope = StoreScope(frozenset(self.histories), frozenset(), KeyIndex(self.parts.of(self.versions)))
         self.awaited = self._awaited()
         if quarantine:  # But a newest version is given up only by replacing or removing it.
-            newest = {
-                path for h in self.histories.values() for head in h.heads for path in (head.path, *head.blob_paths)
-            }
+            heads = [head for history in self.histories.values() for head in history.heads]
+            newest = {path for head in heads for path in (head.path, *head.blob_paths)}
             self.awaited = {aside: known for aside, known in self.awaited.items() if known.path in newest}
         self.damaged = self._damaged_datasets()
 
@@ -79,7 +78,7 @@ class _Plan:
 
     def lacks_vectors(self) -> bool:
         whole = [version for version in self.versions if not version.absent]
-        return any(self.store.cache(kind).lacks(self.parts.of(_of_kind(whole, kind))).any() for kind in ROW_KINDS)
+        return any(self.store.cache(kind).lacks(self.parts.of(of_kind(whole, kind))).any() for kind in ROW_KINDS)
 
     def unneeded_segment_files(self) -> list[str]:
         """Those of segments without a marker, unless the marker may only be lost."""
@@ -120,13 +119,9 @@ class _Plan:
         return written, [known.path for known in old if known.path not in needed]
 
 
-def _of_kind(versions: list[Version], kind: Kind) -> list[Version]:
-    return [version for version in versions if version.content.kind == kind]
-
-
 def _prune_vectors(plan: _Plan, kind: Kind, *, dry_run: bool) -> int:
     cache, pruned = plan.store.cache(kind), 0
-    needed = KeyIndex(plan.parts.of(_of_kind(plan.versions, kind)))
+    needed = KeyIndex(plan.parts.of(of_kind(plan.versions, kind)))
     for segment, keys in cache.refresh():
         keep = needed.has(keys)
         if not keep.all() and plan.is_old(marker_path(kind, segment.name)):

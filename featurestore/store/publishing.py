@@ -83,9 +83,9 @@ def _lost_blobs(store: Store, version: Version) -> frozenset[str]:
 
 
 def readable_rows(store: Store, version: Version) -> pa.Table:
-    parts = zip(version.content.parts, version.part_paths, strict=True)
     present = store.objects.list(f"datasets/{version.dataset}/rows/")
-    return read_parts(store.records, version, [part for part, path in parts if path in present])
+    parts = [part for path, part in version.parts_by_path.items() if path in present]
+    return read_parts(store.records, version, parts)
 
 
 def _parents(history: History, version: Version) -> list[Version]:
@@ -195,15 +195,16 @@ def _made_whole(store: Store, current: Version, content: Content) -> Version | N
     return store.versions.put(remade) if remade.id == current.id else None
 
 
-def _supersede(store: Store, current: Version, content: Content, previous: _Previous, policy: Policy) -> None:
-    lacks_rows = not previous.lost.isdisjoint([current.path, *current.part_paths])
-    if lacks_rows and policy.append and content.rows != current.content.rows and not policy.force:
+def _check_may_supersede(current: Version, content: Content, previous: _Previous, policy: Policy) -> None:
+    """Refuse an append that would go on without lost rows, and tell of any other write that does."""
+    if previous.lost.isdisjoint([current.path, *current.part_paths]):
+        return
+    if policy.append and content.rows != current.content.rows and not policy.force:
         raise FeaturestoreError(
             f"Some rows of {current.reference} are lost, and this would go on without them. Sync it from a copy, "
             "run the embed or import that made it again, or add --force."
         )
-    if lacks_rows:
-        notice(f"Some rows of {current.reference} are lost, with any labels that only it had.")
+    notice(f"Some rows of {current.reference} are lost, with any labels that only it had.")
 
 
 def publish(store: Store, draft: Draft, started: History, policy: Policy) -> Change:
@@ -254,7 +255,7 @@ def _publish(store: Store, draft: Draft, history: History, arrived: pa.Table, po
             return Change(whole, added, changed, removed)
         if not _lost_blobs(store, current):  # These rows have filled the gap, and follow a whole version.
             return _publish(store, draft, history, arrived, policy)
-        _supersede(store, current, content, previous, policy)
+        _check_may_supersede(current, content, previous, policy)
     dropped = () if policy.append else draft.dropped
     adds_only = policy.append and not (changed or removed or previous.lost)
     version = store.versions.put(new_version(name, content, history.heads, adds_only=adds_only, dropped=dropped))

@@ -20,6 +20,9 @@ R = TypeVar("R")
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 UNIQUE_NAME = r"[0-9a-f]{16}-[0-9a-f]{12}"
 QUARANTINE = "quarantine/"
+_DELETES_A_CHECK = 256
+_FEWEST_FOR_THREADS = 3
+_LOCAL_THREADS, _REMOTE_THREADS = 4, 16
 
 
 def check_name(name: str, what: str) -> str:
@@ -31,9 +34,10 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
-def unique_name() -> str:
-    """A name that no other writer will choose, and that sorts by time."""
-    return f"{time.time_ns():016x}-{secrets.token_hex(6)}"
+def unique_name(*, beside: str | None = None) -> str:
+    """A name that no other writer will choose. It sorts by time, which is now or that of the name `beside`."""
+    moment = beside.partition("-")[0] if beside else f"{time.time_ns():016x}"
+    return f"{moment}-{secrets.token_hex(6)}"
 
 
 class Records:
@@ -96,10 +100,10 @@ class Records:
         self.put(path, seal(path, record))
 
     def delete(self, paths: Iterable[str]) -> None:
-        paths, step = list(paths), 256
-        for start in range(0, len(paths), step):
+        paths = list(paths)
+        for start in range(0, len(paths), _DELETES_A_CHECK):
             self.check_writable()
-            self.each(self.objects.delete, paths[start : start + step])
+            self.each(self.objects.delete, paths[start : start + _DELETES_A_CHECK])
 
     def names(self, folder: str, pattern: str, suffix: str = ".json") -> list[str]:
         """The sorted names of a folder's records. Temporary files and other strays don't match."""
@@ -110,9 +114,9 @@ class Records:
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Map in threads, which hide a remote store's latency. An error or Ctrl-C drops the rest."""
         items = list(items)
-        if len(items) < 3:
+        if len(items) < _FEWEST_FOR_THREADS:
             return [work(item) for item in items]
-        pool = ThreadPoolExecutor(16 if self.objects.remote else 4)
+        pool = ThreadPoolExecutor(_REMOTE_THREADS if self.objects.remote else _LOCAL_THREADS)
         try:
             return list(pool.map(work, items))
         finally:

@@ -28,14 +28,19 @@ def existing_history(store: Store, name: str) -> History:
     return history
 
 
+def removed_error(reference: str) -> FeaturestoreError:
+    name = reference.partition("@")[0]
+    return FeaturestoreError(
+        f"Dataset {reference} was removed. `featurestore versions STORE {name}` lists its history."
+    )
+
+
 def resolve(store: Store, reference: str, *, removal: bool = False) -> Version:
     """The first few digits of a version are enough."""
     name, at, start = reference.partition("@")
     version = _named(store, name, start) if at else _newest(store, name)
     if version is None or (version.removed and not removal):
-        raise FeaturestoreError(
-            f"Dataset {reference} was removed. `featurestore versions STORE {name}` lists its history."
-        )
+        raise removed_error(reference)
     if version.stands_for and version.absent == "withheld":
         raise FeaturestoreError(
             f"The rows of {version.reference} were not copied to this store. Unless they were removed with their "

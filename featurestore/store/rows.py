@@ -5,7 +5,7 @@ versions share the rest.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -17,7 +17,7 @@ from featurestore import limits
 from featurestore.errors import DamagedError
 from featurestore.images.failures import Failure
 from featurestore.keys import KEY_BYTES, Keys, as_keys, derived_key, join
-from featurestore.plumbing.sealing import checksum
+from featurestore.plumbing.sealing import HASH, checksum
 from featurestore.store.history import DERIVATION, Content, Version, failed_path, part_path
 from featurestore.store.records import Records
 from featurestore.vectors import Indices, Mask
@@ -93,7 +93,8 @@ def appended(old: pa.Table, new: pa.Table) -> pa.Table:
 
 def _spans(keys: Keys) -> Iterator[tuple[int, int]]:
     """The last span is cut by the binary digits of its length, so that appends rewrite each row only a few times."""
-    ends = np.r_[np.flatnonzero(keys.view("<u2")[:: KEY_BYTES // 2] % _USUAL_ROWS == 0) + 1, len(keys)]
+    first_bits = keys.view("<u2")[:: KEY_BYTES // 2]
+    ends = np.r_[np.flatnonzero(first_bits % _USUAL_ROWS == 0) + 1, len(keys)]
     start = 0
     while True:
         end = ends[min(np.searchsorted(ends, start + _FEWEST_ROWS), len(ends) - 1)]
@@ -109,14 +110,10 @@ def _spans(keys: Keys) -> Iterator[tuple[int, int]]:
         start += size
 
 
-class Serialised(NamedTuple):
-    content: Content
-    blobs: dict[str, bytes]
-
-
 def serialise(
     dataset: str, kind: Literal["images", "imported"], table: pa.Table, failed: Iterable[Failure], layout: str | None
-) -> Serialised:
+) -> tuple[Content, dict[str, bytes]]:
+    """A version's content, and its blobs by path."""
     limits.check(len(table), limits.TABLE_ROWS, f"Dataset {dataset}", "rows")
     parts, blobs, failed_name = [], {}, None
     for start, end in _spans(keys_of(table)):
@@ -129,9 +126,12 @@ def serialise(
         data = msgspec.json.encode(failures)
         failed_name = checksum(data)
         blobs[failed_path(dataset, failed_name)] = data
-    return Serialised(
-        Content(kind, len(table), tuple(table.column_names[2:]), tuple(parts), failed_name, layout), blobs
-    )
+    return Content(kind, len(table), tuple(table.column_names[2:]), tuple(parts), failed_name, layout), blobs
+
+
+def _are_keys(cells: pa.ChunkedArray) -> bool:
+    """Empty cells don't count."""
+    return pc.all(pc.match_substring_regex(cells, f"^{HASH}$"), min_count=0).as_py()
 
 
 def read_part(records: Records, version: Version, part: str) -> pa.Table:
@@ -148,10 +148,7 @@ def read_part(records: Records, version: Version, part: str) -> pa.Table:
         raise DamagedError(path, f"is not a table of rows ({error})") from error
     if table.schema != schema(version.content.columns) or table["id"].null_count or table["key"].null_count:
         raise DamagedError(path, "doesn't have the columns that its version lists")
-    if (
-        "FILE" in table.column_names
-        and pc.all(pc.match_substring_regex(table["FILE"], "^[0-9a-f]{32}$")).as_py() is False
-    ):
+    if "FILE" in table.column_names and not _are_keys(table["FILE"]):
         raise DamagedError(path, "names a file by something other than its key")
     return table
 
@@ -177,7 +174,7 @@ class PartKeys:
     def __init__(self, records: Records, versions: Iterable[Version]) -> None:
         self.keys: dict[str, Keys] = {}
         self.damaged: dict[str, DamagedError] = {}
-        parts = {part_path(v.dataset, part): (v, part) for v in versions for part in v.content.parts}
+        parts = {path: (version, part) for version in versions for path, part in version.parts_by_path.items()}
 
         def read(path: str) -> None:
             try:

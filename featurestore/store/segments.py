@@ -5,6 +5,7 @@ checked against the marker before it is used; Zarr itself would read a missing c
 """
 
 import json
+import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from featurestore.encoders.identity import Width
 from featurestore.errors import DamagedError
-from featurestore.keys import KEY_BYTES, KINDS, Keys, Kind
+from featurestore.keys import KEY_BYTES, KEY_DTYPE, KINDS, Keys, Kind
 from featurestore.plumbing.sealing import Checksum, checksum
 from featurestore.store.records import Records
 from featurestore.vectors import Vectors, usable
@@ -43,8 +44,12 @@ class Marker(msgspec.Struct, frozen=True):
         """Only segments that agree in this may be merged."""
         return self.owner, *sorted(self.runtime.items())
 
+    def rows_in(self, chunk: int) -> int:
+        """Without the last chunk's padding."""
+        return min(self.chunk_rows, self.rows - chunk * self.chunk_rows)
+
     def __post_init__(self) -> None:
-        if len(self.chunks) != -(-self.rows // self.chunk_rows):
+        if len(self.chunks) != math.ceil(self.rows / self.chunk_rows):
             raise ValueError("the chunks don't add up to the rows")
 
 
@@ -77,6 +82,10 @@ class Segment:
     def folder(self) -> str:
         return f"cache/{self.kind}/{self.name}/"
 
+    @property
+    def keys_path(self) -> str:
+        return f"{self.folder}keys/c/0/0"
+
     def metadata(self) -> dict[str, bytes]:
         """The files that only stock Zarr reads."""
         rows, marker = self.marker.rows, self.marker
@@ -90,23 +99,22 @@ class Segment:
         return f"{self.folder}vectors/c/{chunk}/0"
 
     def read_keys(self, records: Records) -> Keys:
-        path = f"{self.folder}keys/c/0/0"
-        data = records.blob(path, self.marker.keys)
+        data = records.blob(self.keys_path, self.marker.keys)
         if len(data) != self.marker.rows * KEY_BYTES:
-            raise DamagedError(path, "has the wrong size")
-        return np.frombuffer(data, f"V{KEY_BYTES}")
+            raise DamagedError(self.keys_path, "has the wrong size")
+        return np.frombuffer(data, KEY_DTYPE)
 
     def read_chunk(self, records: Records, chunk: int) -> Vectors:
         marker, dtype = self.marker, np.dtype(self.marker.dtype).newbyteorder("<")
         data = records.blob(self.chunk_path(chunk), marker.chunks[chunk])
         if len(data) != marker.chunk_rows * marker.width * dtype.itemsize:
             raise DamagedError(self.chunk_path(chunk), "has the wrong size")
-        return np.frombuffer(data, dtype).reshape(-1, marker.width)[: marker.rows - chunk * marker.chunk_rows]
+        return np.frombuffer(data, dtype).reshape(-1, marker.width)[: marker.rows_in(chunk)]
 
     def delete(self, records: Records) -> None:
         records.delete([marker_path(self.kind, self.name)])
         chunks = map(self.chunk_path, range(len(self.marker.chunks)))
-        records.delete([*chunks, f"{self.folder}keys/c/0/0", *self.metadata()])
+        records.delete([*chunks, self.keys_path, *self.metadata()])
 
 
 def publish(
@@ -119,25 +127,24 @@ def publish(
     cut: list[str],
     runtime: dict[str, str],
     owner: str | None,
-) -> Segment:
+) -> None:
     """Write the arrays, then the marker."""
     if not usable(vectors).all():
         raise ValueError("NaN, infinite and zero vectors are never stored")
     rows, width = vectors.shape
     # Zarr pads the last chunk to full size, so equal chunks waste the least.
-    chunk_rows = -(-rows // -(-rows // CHUNK_ROWS))
+    chunk_count = math.ceil(rows / CHUNK_ROWS)
+    chunk_rows = math.ceil(rows / chunk_count)
     size = chunk_rows * width * vectors.itemsize
     chunks = [vectors[at : at + chunk_rows].tobytes().ljust(size, b"\0") for at in range(0, rows, chunk_rows)]
     dtype: Literal["float16", "float32"] = "float16" if vectors.dtype == np.float16 else "float32"
     checksums = [checksum(chunk) for chunk in chunks]
-    segment = Segment(
-        kind, name, Marker(rows, width, dtype, chunk_rows, checksum(keys.tobytes()), checksums, cut, runtime, owner)
-    )
+    marker = Marker(rows, width, dtype, chunk_rows, checksum(keys.tobytes()), checksums, cut, runtime, owner)
+    segment = Segment(kind, name, marker)
     records.check_writable()
     with records.leases.writing():
         for path, data in segment.metadata().items():
             records.objects.write(path, data)
-        records.objects.write(f"{segment.folder}keys/c/0/0", keys.tobytes())
+        records.objects.write(segment.keys_path, keys.tobytes())
         records.each(lambda at: records.objects.write(segment.chunk_path(at), chunks[at]), range(len(chunks)))
-        records.write(marker_path(kind, name), segment.marker)
-    return segment
+        records.write(marker_path(kind, name), marker)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle, islice
 from typing import Annotated
 
 import msgspec
@@ -46,7 +47,8 @@ class Setup(msgspec.Struct, frozen=True):
 
     @property
     def sweep(self) -> tuple[int, ...]:
-        return self.k or (min(_MOST_BY_DEFAULT, max([1, *map(len, self.concepts.values())])),)
+        longest = max([1, *map(len, self.concepts.values())])
+        return self.k or (min(_MOST_BY_DEFAULT, longest),)
 
     def class_text(self, name: str, prompt: str | None = None) -> str:
         return (prompt or self.prompts[0]).replace("{}", name)
@@ -57,7 +59,7 @@ class Setup(msgspec.Struct, frozen=True):
     def first_concepts(self, k: int) -> list[tuple[str, str]]:
         """K (class, concept) pairs a class. A short list repeats, and an empty one stands for the class's prompt."""
         limits.check(k * len(self.concepts), limits.TEXTS, f"A ranking with K = {k}", "concepts")
-        return [(name, (own or [""])[at % max(1, len(own))]) for name, own in self.concepts.items() for at in range(k)]
+        return [(name, concept) for name, own in self.concepts.items() for concept in islice(cycle(own or [""]), k)]
 
 
 def check_prompt(prompt: str) -> str:

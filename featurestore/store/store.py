@@ -67,15 +67,21 @@ class Store:
         """None where no store has been made yet."""
         return self.records.binding.declaration()
 
-    @property
-    def declared(self) -> Declaration:
-        if declaration := self.declaration():
-            return declaration
+    def check_exists(self) -> None:
+        if self.declaration():
+            return
         if self.objects.list("markers/"):
             raise self.records.binding.irreplaceable(MissingError(DECLARATION))
         raise FeaturestoreError(
             f"There is no store at {self.address}. Check the address, or make one with `featurestore embed`."
         )
+
+    @property
+    def declared(self) -> Declaration:
+        self.check_exists()
+        declaration = self.declaration()
+        assert declaration
+        return declaration
 
     def identity(self) -> Identity | None:
         """None where vectors were only imported, and no encoder has been loaded yet."""
@@ -122,7 +128,7 @@ class Store:
         if self.declaration():
             return
         paths = [path for path in self.objects.list("") if not path.startswith(".")]
-        if paths and not self.declaration():
+        if paths and not self.declaration():  # Another writer may have made the store since the first look.
             if any(path.startswith("markers/") for path in paths):
                 raise self.records.binding.irreplaceable(MissingError(DECLARATION))
             raise FeaturestoreError(
@@ -173,5 +179,5 @@ def as_store(store: StoreLike, *, new: bool = False) -> Store:
     opened = store if isinstance(store, Store) else Store(store)
     opened.records.binding.check_unchanged()
     if not new:
-        _ = opened.declared
+        opened.check_exists()
     return opened

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.errors import FeaturestoreError, listing
-from featurestore.keys import ROW_KINDS, KeyIndex, Keys, Kind, first_places, join
+from featurestore.keys import ROW_KINDS, KeyIndex, Keys, Kind, is_first, join
 from featurestore.notices import notice
+from featurestore.results import Result
 from featurestore.store import kinds, setups
 from featurestore.store.cache import SERVICE_OWNER
 from featurestore.store.datasets import load
-from featurestore.store.history import Content, History, Version
+from featurestore.store.history import Content, History, Version, of_kind
 from featurestore.store.joining import join_appends
 from featurestore.store.kinds import Inventory
 from featurestore.store.references import conflict_notice, existing_history, undo_advice
@@ -28,7 +29,7 @@ OnCopied = Callable[[int], object]
 
 
 @dataclass(frozen=True)
-class Copied:
+class Synced(Result):
     datasets: list[str]
     vectors: int
     texts: int
@@ -57,10 +58,7 @@ def _with_removed_rows(source: Store, older: list[Version], newest: list[Version
     """The ids of the older versions that list a picture or a file name which the newest don't."""
     records, shared = source.records, {path for head in newest for path in head.blob_paths}
     parts = {
-        path: (version, part)
-        for version in older
-        for part, path in zip(version.content.parts, version.part_paths, strict=True)
-        if path not in shared
+        path: (version, part) for version in older for path, part in version.parts_by_path.items() if path not in shared
     }
     failures = {version.blob_paths[-1]: version for version in older if version.content.failed}
     failures = {path: version for path, version in failures.items() if path not in shared}
@@ -70,8 +68,11 @@ def _with_removed_rows(source: Store, older: list[Version], newest: list[Version
     if parts:
         tables = records.each(lambda part: read_part(records, *part), parts.values())
         rows = pa.concat_tables(tables, promote_options="default")
-        stays = np.logical_or.reduce([np.zeros(len(rows), bool), *(same_rows(rows, head)[1] for head in heads)])
-        telling = set(np.repeat(np.array(list(parts), object), list(map(len, tables)))[~stays])
+        stays = np.zeros(len(rows), bool)
+        for head in heads:
+            stays |= same_rows(rows, head)[1]
+        part_of_row = np.repeat(np.array(list(parts), object), list(map(len, tables)))
+        telling = set(part_of_row[~stays])
     if failures:
         names = {id for head in heads for id in head["id"].to_pylist()}
         names |= {failure.id for head in newest for failure in read_failures(records, head)}
@@ -90,20 +91,15 @@ class _Sync:
     def __init__(self, source: Store, target: Store, histories: list[History], on_copied: OnCopied) -> None:
         self.source, self.target, self.on_copied = source, target, on_copied
         self.available, self.present = Inventory(source.records), Inventory(target.records)
-        self.parts = PartKeys(source.records, [version for history in histories for version in history.live()])
+        live = [version for history in histories for version in history.live()]
+        self.parts = PartKeys(source.records, live)
         self.incomplete = set(self.parts.damaged)
         for kind in ROW_KINDS:
-            live = [version for history in histories for version in history.live() if version.content.kind == kind]
-            self.incomplete |= self.parts.having(live, source.cache(kind).lacks)
+            self.incomplete |= self.parts.having(of_kind(live, kind), source.cache(kind).lacks)
 
     def _is_whole(self, version: Version) -> bool:
         there = all(path in self.available for path in version.blob_paths)
         return there and self.incomplete.isdisjoint(version.part_paths) and not version.stands_for
-
-    def _check_readable(self, head: Version) -> None:
-        """Reading a damaged version raises the error that names the damage."""
-        read_failures(self.source.records, head)
-        load(self.source, head.reference).check_has_vectors()
 
     def plan(self, theirs: History, own: History, *, history: bool, restore: bool) -> _Shipment:
         """To `restore`, data travels also where the target has removed it."""
@@ -114,9 +110,10 @@ class _Sync:
         newest = [head for head in theirs.heads if head in live]
         for head in newest:
             if not self._is_whole(head):
-                self._check_readable(head)
+                load(self.source, head.reference).check_whole()
         older = [version for version in live if version not in newest]
-        if broken := [version for version in older if not self._is_whole(version) and not version.absent]:
+        broken = [version for version in older if not self._is_whole(version) and not version.absent]
+        if broken:
             notice(f"{listing(v.reference for v in broken)} can't be copied whole. Run `featurestore verify FROM`.")
         older = [version for version in older if self._is_whole(version)]
         withheld = set() if history else _with_removed_rows(self.source, older, newest)
@@ -142,7 +139,7 @@ class _Sync:
         copied = 0
         for owner, segments in by_owner.items():
             keys = join(keys for _, keys in segments)
-            chosen = (first_places(keys) == np.arange(len(keys))) & ~self.target.cache(kind).holds_for(owner, keys)
+            chosen = is_first(keys) & ~self.target.cache(kind).holds_for(owner, keys)
             if wanted is not None:
                 chosen &= KeyIndex(wanted).has(keys)
             markers = {marker.provenance: marker for marker, _ in segments}
@@ -156,7 +153,7 @@ class _Sync:
     def copy_row_vectors(self, versions: list[Version], scope: StoreScope) -> int:
         copied = 0
         for kind in ROW_KINDS:
-            wanted = self.parts.of(version for version in versions if version.content.kind == kind)
+            wanted = self.parts.of(of_kind(versions, kind))
             for _ in range(2):  # A compaction of the source can hide a segment from one listing.
                 if self.target.cache(kind).lacks(wanted).any():
                     copied += self.copy_vectors(kind, scope, wanted)
@@ -221,11 +218,11 @@ def _chosen_histories(source: Store, own: dict[str, History], names: Sequence[st
     return histories
 
 
-def sync(source: Store, target: Store, names: Sequence[str], *, history: bool, on_copied: OnCopied) -> Copied:
+def sync(source: Store, target: Store, names: Sequence[str], *, history: bool, on_copied: OnCopied) -> Synced:
     """Without `history`, an earlier version of a named dataset travels only if all its rows are still in the newest."""
     profile = source.profile()
     assert profile
-    for name in names:
+    for name in names:  # A wrong name must leave no empty store behind.
         existing_history(source, name)
     target.bind(profile, source.address)
     with target.records.leases.writing():
@@ -249,10 +246,12 @@ def sync(source: Store, target: Store, names: Sequence[str], *, history: bool, o
             versions += job.copy_dataset(shipment, scope)
             after = join_appends(target, shipment.own.name)
             _announce(target, shipment.own, after)
-            conflicts += [after.name] if after.forked else []
+            if after.forked:
+                conflicts.append(after.name)
         with setups.announcing_changes(target.records):
             for kind in kinds.RECORD_KINDS:
-                if kind.share and (shared := kind.share(source.records, scope)):
+                shared = kind.share(source.records, scope) if kind.share else {}
+                if shared:
                     target.records.binding.upgrade()
                     job.copy_objects(shared)
-    return Copied([history.name for history in histories], vectors, texts, versions, conflicts)
+    return Synced([history.name for history in histories], vectors, texts, versions, conflicts)

@@ -1,7 +1,7 @@
 """Vectors for texts: from the store's cache, or else from its encoder."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -87,9 +87,14 @@ def _keep(store: Store, keys: Keys, vectors: Vectors, cut: Mask, owner: str | No
 def _share(store: Store, keys: Keys, vectors: Vectors, cut: Mask, owner: str | None, *, must_keep: bool) -> None:
     """Texts that only other datasets have used must now travel with this owner too."""
     theirs = ~store.cache("texts").holds_for(owner, keys)
-    if theirs.any() and not store.served:
-        with suppress(*(() if must_keep else (NotWritableError, OSError))), store.writing(wait=must_keep):
+    if not theirs.any() or store.served:
+        return
+    try:
+        with store.writing(wait=must_keep):
             _keep(store, keys[theirs], vectors[theirs], cut[theirs], owner, {})
+    except (NotWritableError, OSError):
+        if must_keep:
+            raise
 
 
 def _encode_and_keep(

@@ -4,18 +4,22 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from featurestore.errors import Damage, DamagedError, listing
-from featurestore.keys import KINDS, ROW_KINDS, KeyIndex, Keys, Kind, join
+from featurestore.keys import KINDS, ROW_KINDS, KeyIndex, Keys, Kind, as_keys, join
 from featurestore.store import kinds
 from featurestore.store.cache import Cache
-from featurestore.store.history import History, Version, version_path
+from featurestore.store.history import History, Version, of_kind, version_path
 from featurestore.store.kinds import Form, Inventory, Known
 from featurestore.store.records import Records
 from featurestore.store.rows import PartKeys, keys_of, read_parts
 from featurestore.store.segments import GROUP, GROUPS
 from featurestore.store.store import Store
 from featurestore.store.versions import read_failures
+from featurestore.vectors import Mask
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,11 @@ class Problem:
     path: str
     problem: str
     kind: Damage
+
+
+class _Checked(NamedTuple):
+    problems: list[Problem]
+    keys: Keys
 
 
 def _problem(error: DamagedError) -> Problem:
@@ -42,30 +51,30 @@ def _check_bytes(records: Records, path: str, expected: bytes) -> None:
         raise DamagedError(path, "is altered, so stock Zarr would misread the cache", Damage.ALTERED)
 
 
-def _check_segment(cache: Cache, name: str) -> tuple[list[Problem], Keys | None]:
+def _check_segment(cache: Cache, name: str) -> _Checked:
     records = cache.records
     try:
         segment = cache.segment(name)
         keys = segment.read_keys(records)
     except DamagedError as error:
-        return [_problem(error)], None
+        return _Checked([_problem(error)], as_keys([]))
 
     reads: list[Callable[[], object]] = [partial(_check_bytes, records, *item) for item in segment.metadata().items()]
     reads += [partial(segment.read_chunk, records, at) for at in range(len(segment.marker.chunks))]
-    return [problem for found in records.each(_attempt, reads) for problem in found], keys
+    return _Checked([problem for found in records.each(_attempt, reads) for problem in found], keys)
 
 
-def _check_cache(cache: Cache) -> tuple[list[Problem], Keys]:
+def _check_cache(cache: Cache) -> _Checked:
     """Segments that a compaction takes away meanwhile are no damage, and their successors are read too."""
-    checked: dict[str, tuple[list[Problem], Keys | None]] = {}
+    checked: dict[str, _Checked] = {}
     while unchecked := [name for name in cache.names() if name not in checked]:
         for name in unchecked:
             checked[name] = _check_segment(cache, name)
-        if all(keys is not None and not problems for problems, keys in map(checked.__getitem__, unchecked)):
+        if not any(checked[name].problems for name in unchecked):
             break
     present = set(cache.names())
-    problems = [problem for name, (found, _) in checked.items() if name in present for problem in found]
-    return problems, join(keys for _, keys in checked.values() if keys is not None)
+    problems = [problem for name, segment in checked.items() if name in present for problem in segment.problems]
+    return _Checked(problems, join(segment.keys for segment in checked.values()))
 
 
 def _check_object(records: Records, known: Known) -> list[Problem]:
@@ -79,12 +88,16 @@ def _check_object(records: Records, known: Known) -> list[Problem]:
 
 
 def _lacking_vectors(records: Records, version: Version, parts: set[str], cached: KeyIndex) -> Problem:
-    chosen = [part for part, path in zip(version.content.parts, version.part_paths, strict=True) if path in parts]
+    chosen = [part for path, part in version.parts_by_path.items() if path in parts]
     rows = read_parts(records, version, chosen)
     ids = rows["id"].filter(~cached.has(keys_of(rows)))
     return Problem(
         version.path, f"has {len(ids):,} rows whose vectors are not in the store: {listing(ids, 3)}", Damage.NO_VECTORS
     )
+
+
+def _in_none_of(indexes: list[KeyIndex], keys: Keys) -> Mask:
+    return ~np.any([index.has(keys) for index in indexes], axis=0)
 
 
 def _check_dataset(records: Records, history: History, cached: dict[Kind, KeyIndex]) -> Iterator[Problem]:
@@ -98,9 +111,9 @@ def _check_dataset(records: Records, history: History, cached: dict[Kind, KeyInd
     awaited = KeyIndex(parts.of(newest))
     lacking, lacking_alone = set(), set()
     for kind in ROW_KINDS:
-        own, held = [version for version in versions if version.content.kind == kind], cached[kind]
-        lacking |= parts.having(own, lambda keys, held=held: ~held.has(keys))  # type: ignore[misc]
-        lacking_alone |= parts.having(own, lambda keys, held=held: ~held.has(keys) & ~awaited.has(keys))  # type: ignore[misc]
+        own, held = of_kind(versions, kind), cached[kind]
+        lacking |= parts.having(own, partial(_in_none_of, [held]))
+        lacking_alone |= parts.having(own, partial(_in_none_of, [held, awaited]))
     for version in versions:
         failures = _attempt(partial(read_failures, records, version))
         yield from failures
@@ -118,7 +131,7 @@ def _check_dataset(records: Records, history: History, cached: dict[Kind, KeyInd
 
 
 def find_damage(store: Store) -> list[Problem]:
-    store.identity()
+    store.identity()  # Damage to the encoder's record is an error, since it can't be set aside.
     records = store.records
     # Versions are listed first, since their vectors are always published before them.
     histories = store.versions.histories(lenient=True)

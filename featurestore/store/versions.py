@@ -76,7 +76,8 @@ class Versions:
             return version if entry == entries[id] else None
 
         self.records.each(read, [id for id in entries if not known(id)])
-        versions = {id: version for id in entries if (version := known(id))}
+        found = {id: known(id) for id in entries}
+        versions = {id: version for id, version in found.items() if version}
         arrived = {id: entry.modified for id, entry in entries.items()}
         # A listing that is made while others write can show a version and miss its parent.
         unlisted = History(name, versions).missing_parents - entries.keys()

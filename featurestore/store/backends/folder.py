@@ -1,23 +1,21 @@
 """A store's objects as files. Links are refused, so that a store from elsewhere can't reach outside itself."""
 
-import errno
 import os
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from featurestore import limits
 from featurestore.errors import DamagedError, FeaturestoreError
 from featurestore.plumbing import atomic
 from featurestore.plumbing.atomic import Permissions
-from featurestore.plumbing.objects import DECLARATION, Entry, NotWritableError, Paths
+from featurestore.plumbing.objects import DECLARATION, NO_PERMISSION, Entry, NotWritableError, Unstaged
 
 
-class Folder:
+class Folder(Unstaged):
     remote = False
-    one_writer = False
 
     def __init__(self, address: str | Path, *, permissions: Permissions | None = None) -> None:
         self.address = str(address)
@@ -28,14 +26,17 @@ class Folder:
                 f"{address} is a file, not a store. To make a store from vectors, use `featurestore import`."
             )
 
-    def _file(self, path: str) -> Path:
+    def _check_no_link(self, path: str) -> None:
         file = self.root / path
         if Path(os.path.realpath(file)) != file:
             raise FeaturestoreError(
                 f"{path} in {self.address} leads through a link, which a store may not hold. "
                 "Replace the link with a copy if you trust its target."
             )
-        return file
+
+    def _file(self, path: str) -> Path:
+        self._check_no_link(path)
+        return self.root / path
 
     def _permissions(self) -> Permissions | None:
         """Those of the store's first file, whatever this writer's umask is."""
@@ -56,8 +57,8 @@ class Folder:
 
     def list(self, folder: str) -> dict[str, Entry]:
         """A link is listed like a file and not followed, since it may be among the user's own files."""
+        self._check_no_link(folder)
         found: dict[str, Entry] = {}
-        self._file(folder)
         pending = [folder]
         while pending:
             below = pending.pop()
@@ -76,7 +77,7 @@ class Folder:
         try:
             yield
         except OSError as error:
-            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            if error.errno in NO_PERMISSION:
                 raise NotWritableError(
                     f"You may not write to {self.address}. Ask for access, or sync it to a store of your own."
                 ) from error
@@ -108,12 +109,3 @@ class Folder:
     def now(self) -> float:
         with self._permitted(), tempfile.TemporaryFile(dir=self.root, prefix=".") as probe:
             return os.fstat(probe.fileno()).st_mtime
-
-    def staged(self, folder: str) -> Paths:
-        return []
-
-    def sweep(self, before: float, *, dry_run: bool) -> Paths:
-        return []
-
-    def writing(self, *, wait: bool = True, resumes: str | None = None) -> AbstractContextManager[None]:
-        return nullcontext()

@@ -22,7 +22,15 @@ from featurestore.notices import notice
 from featurestore.plumbing import atomic
 from featurestore.plumbing.atomic import Permissions
 from featurestore.plumbing.hdf5 import HDF5_ERRORS, new_hdf5
-from featurestore.plumbing.objects import DECLARATION, IDENTITY, Entry, NotWritableError, OccupiedError, Paths
+from featurestore.plumbing.objects import (
+    DECLARATION,
+    IDENTITY,
+    NO_PERMISSION,
+    Entry,
+    NotWritableError,
+    OccupiedError,
+    Paths,
+)
 from featurestore.store.backends.folder import Folder
 from featurestore.store.backends.hdf5_layout import Contents, pack
 
@@ -73,9 +81,8 @@ class Hdf5File:
     def list(self, folder: str) -> dict[str, Entry]:
         staging = self._staging
         staged = staging.list(folder) if staging else {}
-        return {
-            path: entry for path, entry in self._contents().list(folder).items() if path not in self._deleted
-        } | staged
+        packed = self._contents().list(folder)
+        return {path: entry for path, entry in packed.items() if path not in self._deleted} | staged
 
     def _stage(self) -> Folder:
         assert self._staging, "writes belong inside `writing`"
@@ -103,8 +110,9 @@ class Hdf5File:
         folders = [folder for folder in self._stagings.glob("*") if re.fullmatch(_STAGED, folder.name)]
         folders = [folder for folder in folders if folder.name != _ONCE and not folder.is_symlink()]
         old = [f for f in folders if all(entry.modified <= before for entry in Folder(f).list("").values())]
-        for folder in [] if dry_run else old:
-            shutil.rmtree(folder)
+        if not dry_run:
+            for folder in old:
+                shutil.rmtree(folder)
         return list(map(str, old))
 
     def _permissions(self) -> Permissions | None:
@@ -162,7 +170,8 @@ class Hdf5File:
         name = self.file.with_name(self.file.name + ".lock")
         lock = filelock.FileLock(name)
         try:
-            if permissions := self._permissions():
+            permissions = self._permissions()
+            if permissions:  # Renaming needs only the folder's permission, and would replace a read-only file.
                 self.file.open("r+b").close()
             self._acquire(lock, wait)
         except filelock.Timeout:
@@ -176,7 +185,7 @@ class Hdf5File:
                     f"The file system of {self.address} has no locks, which the writer of an .h5 store needs. "
                     "Use a folder there, or write the file on a local disk."
                 ) from error
-            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            if error.errno in NO_PERMISSION:
                 raise NotWritableError(
                     f"You may not write to {self.address} ({error.strerror}). Sync it to a store of your own."
                 ) from error

@@ -16,7 +16,7 @@ from featurestore.errors import DamagedError, FeaturestoreError
 from featurestore.plumbing.hdf5 import HDF5_ERRORS, plain_datasets
 from featurestore.plumbing.objects import DECLARATION, Entry
 
-_ARRAY_PART = re.compile(r"(cache/\w+/[^/]+/(?:keys|vectors))/(?:zarr\.json|c/(\d+)/0)")
+_ARRAY_PART = re.compile(r"(?P<array>cache/\w+/[^/]+/(?:keys|vectors))/(?:zarr\.json|c/(?P<chunk>\d+)/0)")
 
 
 class _Packed(NamedTuple):
@@ -59,8 +59,10 @@ class Contents:
                     "To make a store from its vectors, use `featurestore import`."
                 )
             self._others = {name: dataset for name, dataset in datasets.items() if not _is_object(dataset)}
-            own = (item for item in datasets.items() if item[0] not in self._others)
-            self._packed = {path: packed for item in own for path, packed in _objects(*item)}
+            self._packed: dict[str, _Packed] = {}
+            for name, dataset in datasets.items():
+                if name not in self._others:
+                    self._packed.update(_objects(name, dataset))
         except HDF5_ERRORS as error:
             raise FeaturestoreError(
                 f"{address} can't be read as HDF5 ({error}). Copy it again from where it came."
@@ -114,14 +116,14 @@ class Contents:
 def pack(target: h5py.File, old: Contents, entries: Mapping[str, Entry], read: Callable[[str], bytes]) -> None:
     for path in sorted(entries, reverse=True):  # An array's zarr.json comes before its chunks.
         data, part = read(path), _ARRAY_PART.fullmatch(path)
-        if part and part[2]:
-            if array := target.get(part[1]):
+        if part and part["chunk"]:
+            if array := target.get(part["array"]):
                 with phil:
-                    array.id.write_direct_chunk((int(part[2]) * array.chunks[0], 0), data)
+                    array.id.write_direct_chunk((int(part["chunk"]) * array.chunks[0], 0), data)
             continue
         if part:
             shape, chunks, dtype = old.array_layout(path, data)
-            dataset = target.create_dataset(part[1], shape, dtype, chunks=chunks)
+            dataset = target.create_dataset(part["array"], shape, dtype, chunks=chunks)
             dataset.attrs["zarr"] = data.decode()
         else:
             dataset = target.create_dataset(path, data=np.frombuffer(data, np.uint8))

@@ -5,12 +5,11 @@ from typing import NoReturn
 from urllib.parse import quote
 
 from featurestore.plumbing.http import Client
-from featurestore.plumbing.objects import Entry, NotWritableError, Paths
+from featurestore.plumbing.objects import Entry, NotWritableError, Unstaged
 
 
-class Service:
+class Service(Unstaged):
     remote = True
-    one_writer = False
 
     def __init__(self, address: str) -> None:
         self.client = Client(address)
@@ -39,12 +38,6 @@ class Service:
 
     def now(self) -> float:
         self._refuse()
-
-    def staged(self, folder: str) -> Paths:
-        return []
-
-    def sweep(self, before: float, *, dry_run: bool) -> Paths:
-        return []
 
     def writing(self, *, wait: bool = True, resumes: str | None = None) -> AbstractContextManager[None]:
         self._refuse()
