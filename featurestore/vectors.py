@@ -15,6 +15,9 @@ Mask = NDArray[np.bool_]
 _BLOCK_VALUES = 1 << 23
 _CACHE_VALUES = 1 << 16
 _GATHERED_VALUES = 1 << 27
+_FEWEST_BLOCK_ROWS = 256
+_HALF_MAGNITUDE_BITS = 0x7FFF
+_HALF_INFINITY = 0x7C00
 
 
 class LazyVectors(ABC):
@@ -74,7 +77,7 @@ def blocks(
     vectors: VectorsLike, *, width: int = 0, most: int = 4096
 ) -> Iterator[tuple[slice | Indices, NDArray[np.float32]]]:
     """Every row once, as float32, few enough that `width` values a row stay small in memory. Arrays go in order."""
-    step = min(most, max(256, _BLOCK_VALUES // max(width, vectors.shape[1])))
+    step = min(most, max(_FEWEST_BLOCK_ROWS, _BLOCK_VALUES // max(width, vectors.shape[1])))
     pieces = vectors.pieces() if isinstance(vectors, LazyVectors) else [(slice(0, len(vectors)), vectors)]
     for rows, piece in pieces:
         for start in range(0, len(piece), step):
@@ -96,7 +99,8 @@ def gathered(vectors: VectorsLike, groups: Sequence[Indices]) -> Iterator[NDArra
         while end < len(groups) and size + len(groups[end]) <= most:
             end, size = end + 1, size + len(groups[end])
         rows = held(vectors[np.concatenate(groups[start:end])])
-        yield from map(widen, np.split(rows, np.cumsum([len(group) for group in groups[start : end - 1]], dtype=int)))
+        bounds = np.cumsum([len(group) for group in groups[start : end - 1]], dtype=int)
+        yield from map(widen, np.split(rows, bounds))
         start = end
 
 
@@ -116,6 +120,10 @@ def unit(vectors: Vectors) -> NDArray[np.float32]:
 
 def usable(vectors: Vectors) -> Mask:
     """Which rows are finite and not zero."""
+    if vectors.dtype == np.float16:
+        # NumPy compares float16 slowly. Without the sign, its bits sort as its values do, with NaN above infinity.
+        largest = (vectors.view(np.uint16) & _HALF_MAGNITUDE_BITS).max(axis=1, initial=0)
+        return (largest > 0) & (largest < _HALF_INFINITY)
     return np.isfinite(vectors).all(axis=1) & (vectors != 0).any(axis=1)
 
 

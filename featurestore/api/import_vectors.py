@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from featurestore.encoders.identity import Profile
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore.keys import Keys, as_keys, first_places, join, key_of
+from featurestore.keys import Keys, as_keys, is_first, join, key_of
 from featurestore.notices import with_notices
 from featurestore.plumbing.text import PathLike, read_text
 from featurestore.results import Result
@@ -29,7 +29,10 @@ from featurestore.tables.reader import TableLike, read_table
 from featurestore.tables.roles import ColumnsLike, Roles
 from featurestore.tables.table import Table
 from featurestore.tables.vector_files import VectorFile, VectorsSource, read_vectors
-from featurestore.vectors import Vectors, unit, usable
+from featurestore.vectors import Vectors, blocks, unit, usable
+
+_ROWS_AT_ONCE = 256
+"""So few stay in the CPU's cache from one step of the arithmetic to the next."""
 
 
 @dataclass(frozen=True)
@@ -42,31 +45,56 @@ class Imported(Result):
     removed: int
 
 
-def _blocks(file: VectorFile) -> Iterator[tuple[int, Vectors]]:
+def _batches(file: VectorFile) -> Iterator[tuple[int, Vectors]]:
+    """A segment's worth of rows at a time, each batch with its first row's number.
+
+    They are float32, in which a wider number may be infinite or zero, or else float16, which `blocks` widens quicker.
+    """
     start = 0
     for piece in file.pieces:
+        dtype: type[np.floating] = np.float16 if piece.dtype == np.float16 else np.float32
         for at in range(0, len(piece), SEGMENT_ROWS):
             with np.errstate(over="ignore"):
-                yield start + at, np.ascontiguousarray(piece[at : at + SEGMENT_ROWS], dtype=np.float32)
+                batch = np.ascontiguousarray(piece[at : at + SEGMENT_ROWS], dtype=dtype)
+            yield start + at, batch
         start += len(piece)
 
 
 def _given_ids(ids: PathLike | Sequence[str], count: int) -> pa.Array:
-    is_file = isinstance(ids, str | os.PathLike)
-    cells = read_text(ids).strip().split("\n") if isinstance(ids, str | os.PathLike) else list(map(str, ids))
+    if isinstance(ids, str | os.PathLike):
+        source, cells = str(ids), read_text(ids).strip().split("\n")
+    else:
+        source, cells = "`ids`", list(map(str, ids))
     if len(cells) != count:
-        raise FeaturestoreError(
-            f"{ids if is_file else '`ids`'} has {len(cells):,} lines for {count:,} vectors. Give one id a line."
-        )
+        raise FeaturestoreError(f"{source} has {len(cells):,} lines for {count:,} vectors. Give one id a line.")
     return pa.array(cells)
 
 
+def _checked_keys(given: VectorFile, table: Table, ids: pa.Array) -> Keys:
+    """The keys of the vectors' float32 bytes. `table` is the file's own, by which an unusable row is named."""
+    parts = []
+    for start, batch in _batches(given):
+        good = usable(batch)
+        if not good.all():
+            row = start + int(good.argmin())
+            table.fail(row, f"the vector of {ids[row]} is zero or not finite. Fix or delete it.")
+        parts += [as_keys(map(key_of, block)) for _, block in blocks(batch, most=_ROWS_AT_ONCE)]
+    return join(parts)
+
+
+def _unit_rows(vectors: Vectors, dtype: str) -> Vectors:
+    scaled = np.empty(vectors.shape, dtype)
+    for rows, block in blocks(vectors, most=_ROWS_AT_ONCE):
+        largest = np.abs(block).max(axis=1, keepdims=True)  # Without this, squares could overflow or vanish.
+        scaled[rows] = unit(block / largest)
+    return scaled
+
+
 def _add_vectors(cache: Cache, given: VectorFile, keys: Keys) -> None:
-    new = cache.lacks(keys) & (first_places(keys) == np.arange(len(keys)))
-    for start, block in _blocks(given):
-        rows = slice(start, start + len(block))
-        block = block[new[rows]]
-        cache.add(keys[rows][new[rows]], unit(block / np.abs(block).max(axis=1, keepdims=True)))
+    new = cache.lacks(keys) & is_first(keys)
+    for start, batch in _batches(given):
+        rows = slice(start, start + len(batch))
+        cache.add(keys[rows][new[rows]], _unit_rows(batch[new[rows]], cache.dtype))
 
 
 def _loads_as_the_stores(store: Store, choice: Profile) -> bool:
@@ -116,7 +144,8 @@ def import_vectors(
     roles = Roles.of(column)
     given = read_vectors(file)
     file = file if isinstance(file, str | os.PathLike) else "The data"
-    if len(widths := {piece.shape[1] for piece in given.pieces}) > 1:
+    widths = {piece.shape[1] for piece in given.pieces}
+    if len(widths) > 1:
         raise FeaturestoreError(f"The shards of {file} have different widths: {sorted(widths)}.")
     count, columns = sum(map(len, given.pieces)), dict(given.columns)
     if labels is None:
@@ -133,19 +162,13 @@ def import_vectors(
     table.check_distinct(row_ids)
     columns = {own: table.texts(own).fill_null(BLANK) for own in columns if own != "id"}
     if labels is not None:
-        table = with_one_hot_label(read_table(labels, roles=roles), ())
-        for own, cells in joined_columns(table, row_ids, sources=lambda: [name]).items():
+        labels_table = with_one_hot_label(read_table(labels, roles=roles), ())
+        for own, cells in joined_columns(labels_table, row_ids, sources=lambda: [name]).items():
             columns[own] = pc.coalesce(cells, columns.get(own, cells))
     if id_prefix:
         row_ids = pc.binary_join_element_wise(id_prefix, row_ids, "")
 
-    parts = []
-    for start, block in _blocks(given):
-        if not (good := usable(block)).all():
-            row = start + int(good.argmin())
-            table.fail(row, f"the vector of {row_ids[row]} is zero or not finite. Fix or delete it.")
-        parts.append(as_keys(map(key_of, block)))
-    keys = join(parts)
+    keys = _checked_keys(given, table, row_ids)
     with store.writing():
         _check_model(store, choice, widths.pop())
         with store.records.leases.writing():

@@ -38,6 +38,14 @@ def test_labels_follow_the_vectors_of_a_reordered_array():
     assert cells("store") == {"0": "c", "1": "b", "2": "a"}
 
 
+@pytest.mark.parametrize("labelled_ids", ["0", "210"])
+def test_an_unusable_vector_is_named_in_its_own_file_and_not_in_the_labels(labelled_ids):
+    np.save("vectors.npy", random_vectors(3) * [[1], [1], [0]])
+    labels = {"id": list(labelled_ids), "label": list(labelled_ids)}
+    with pytest.raises(FeaturestoreError, match=r"vectors\.npy, row 2: the vector of 2 is zero"):
+        fs.import_vectors("store", "vectors.npy", name="set", model="a/b", labels=labels)
+
+
 @pytest.mark.parametrize("at_once", [True, False])
 def test_an_edit_in_place_keeps_its_label_on_the_users_word(labelled, at_once):
     write("set/1.png", picture("red", 50))
