@@ -359,6 +359,5 @@ def generate(
     json: o.Json = False,
 ) -> None:
     """Ask a language model for each class's concepts."""
-    finish(
-        fs.generate_concepts(classes, endpoint=endpoint, llm=llm, k=k, domain=domain, out=out), json, show.concepts, out
-    )
+    result = fs.generate_concepts(classes, endpoint=endpoint, llm=llm, k=k, domain=domain, out=out)
+    finish(result, json, show.concepts, out)

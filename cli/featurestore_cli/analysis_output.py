@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from shlex import join
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from featurestore_cli.terminal import say, table
 
@@ -17,64 +17,90 @@ if TYPE_CHECKING:
     from featurestore.analyses.selection import Concepts
     from featurestore.analyses.why import Why
 
-_METRICS = ("auroc", "fpr95", "accuracy", "aurc", "augrc")
-_MODES, _FINDINGS = 15, 30
+_MODES_SHOWN = 15
+_FINDINGS_SHOWN = 30
+_IMAGES_SHOWN = 10
+_CONCEPTS_SHOWN = 5
+_DRIFTS_SHOWN = 5
+_BAR_WIDTH = 20
 
 
 def metric(value: float | None, name: str = "", *, signed: bool = False) -> str:
-    from featurestore.results import shown_metric
+    from featurestore.results import shown_metric  # It brings NumPy, which --help does without.
 
     return shown_metric(value, name, signed=signed)
+
+
+def gap_with_interval(finding: Any) -> str:
+    return f"{finding.gap:.2g} ({finding.low:.2g} to {finding.high:.2g})"
 
 
 def _error_clause(error: float, outcome: str) -> str:
     return f", of which {error:.2%} are wrong." if outcome == "accuracy" else f", with a mean loss of {error:.2%}."
 
 
+def _metrics(result: Scores) -> None:
+    graded = result.outcome != "accuracy"
+    rows = (
+        [
+            name,
+            metric(own.auroc),
+            metric(own.fpr95),
+            f"{own.performance:.4g}" if graded else metric(own.accuracy),
+            metric(own.aurc, "aurc"),
+            metric(own.augrc, "augrc"),
+        ]
+        for name, own in result.methods.items()
+    )
+    outcome = f"mean {result.outcome}" if graded else result.outcome
+    table(["method", "AUROC ↑", "FPR95 ↓", f"{outcome} ↑", "AURC ↓", "AUGRC ↓"], rows)
+    if graded:
+        say(f"AUROC is the chance that, of two images, the one with higher {result.outcome} has more confidence.")
+    elif any(own.auroc is None for own in result.methods.values()):
+        say("A dash means undefined: every prediction is right, every one is wrong, or none can be judged.")
+
+
+def _least_confident(result: Scores) -> None:
+    say("No prediction is known to be right or wrong, so there are no metrics.")
+    say(f"The least confident by {result.method}; --out lists all:")
+    least = result.table[:_IMAGES_SHOWN].to_pylist()
+    rows = ([row["id"], row.get("prediction", ""), f"{row['confidence']:.4g}"] for row in least)
+    table(["id", "prediction", "confidence"], rows, words=2)
+
+
+def _review(result: Scores) -> None:
+    review = result.review
+    if not review:
+        return
+    if review.drifted:
+        say()
+        say(f"The images have drifted from the calibration images. {'; '.join(review.drift[:_DRIFTS_SHOWN])}".strip())
+    far = f" ({review.far:,} for being unlike the calibration images)" if review.far else ""
+    error = review.error_among_accepted
+    ending = "." if error is None else _error_clause(error, result.outcome)
+    say()
+    say(f"By {result.method}, {review.review:,} images go to review{far} and {review.accept:,} are accepted{ending}")
+
+
 def scores(result: Scores) -> None:
     say(f"{result.name}@{result.version}: {result.rows:,} images, {result.labelled:,} with a known outcome.")
     if result.labelled:
-        graded = result.outcome != "accuracy"
-        rows = [[name, *(metric(getattr(own, key), key) for key in _METRICS)] for name, own in result.methods.items()]
-        for row, own in zip(rows, result.methods.values(), strict=True):
-            row[3] = f"{own.performance:.4g}" if graded else row[3]
-        table(["method", "AUROC ↑", "FPR95 ↓", f"{'mean ' * graded}{result.outcome} ↑", "AURC ↓", "AUGRC ↓"], rows)
-        if graded:
-            say(f"AUROC is the chance that, of two images, the one with higher {result.outcome} has more confidence.")
-        elif any(own.auroc is None for own in result.methods.values()):
-            say("A dash means undefined: every prediction is right, every one is wrong, or none can be judged.")
+        _metrics(result)
     else:
-        say("No prediction is known to be right or wrong, so there are no metrics.")
-        say(f"The least confident by {result.method}; --out lists all:")
-        least = ([r["id"], r.get("prediction", ""), f"{r['confidence']:.4g}"] for r in result.table[:10].to_pylist())
-        table(["id", "prediction", "confidence"], least, words=2)
+        _least_confident(result)
     if result.wrong_concepts:
         say()
         say("Concepts that draw the most wrong votes:")
-        table(
-            ["class", "concept", "wrong", "votes"],
-            ([c.name, c.concept, c.wrong, c.votes] for c in result.wrong_concepts[:5]),
-            words=2,
-        )
-    if review := result.review:
-        if review.drifted:
-            say()
-            say(f"The images have drifted from the calibration images. {'; '.join(review.drift[:5])}".strip())
-        far = f" ({review.far:,} for being unlike the calibration images)" if review.far else ""
-        error = review.error_among_accepted
-        say()
-        say(
-            f"By {result.method}, {review.review:,} images go to review{far} and {review.accept:,} are accepted"
-            + ("." if error is None else _error_clause(error, result.outcome))
-        )
+        rows = ([c.name, c.concept, c.wrong, c.votes] for c in result.wrong_concepts[:_CONCEPTS_SHOWN])
+        table(["class", "concept", "wrong", "votes"], rows, words=2)
+    _review(result)
 
 
 def why(result: Why) -> None:
     label = "" if result.label is None else f" Its label is {result.label}."
     say(f"{result.id}: {result.prediction}, with confidence {result.confidence:.3f}.{label}")
-    table(
-        ["class", "", "share"], ([c.name, "█" * round(20 * c.share), f"{c.share:.1%}"] for c in result.classes), words=2
-    )
+    shares = ([c.name, "█" * round(_BAR_WIDTH * c.share), f"{c.share:.1%}"] for c in result.classes)
+    table(["class", "", "share"], shares, words=2)
     say()
     rows = ([c.name, c.concept, f"{c.similarity:.4f}", f"{c.weight:.1%}"] for c in result.concepts)
     table(["class", "concept", "cosine", "vote"], rows, words=2)
@@ -98,8 +124,16 @@ def calibrated(result: Calibrated) -> None:
         say(f"Apply it with: featurestore score STORE NAME --setup {result.setup}{own} --out review.csv")
 
 
+def _within(by: str | None, name: str) -> str:
+    return name if by is None else f"[{by}] {name}"
+
+
 def _named(mode: Mode) -> str:
-    return ("" if mode.by is None else f"[{mode.by}] ") + ("; ".join(mode.sentences) or "–")
+    return _within(mode.by, "; ".join(mode.sentences) or "–")
+
+
+def _fare_worse(result: Explanations) -> str:
+    return "do significantly worse" if result.basis == "performance" else "get significantly lower confidence"
 
 
 def _level(mode: Mode) -> str:
@@ -109,18 +143,14 @@ def _level(mode: Mode) -> str:
 def _verified(result: Explanations) -> None:
     modes, known = result.methods["verified"].modes, result.basis == "performance"
     if not modes:
-        worse = "do significantly worse" if known else "get significantly lower confidence"
-        say(f"By verified, no sentence's images {worse} than the rest.")
+        say(f"By verified, no sentence's images {_fare_worse(result)} than the rest.")
         return
     say(
         f"Verified: the model fails on these ({result.outcome} {result.performance:.3g} overall)."
         if known
         else "Verified: the model has low confidence on these."
     )
-    rows = (
-        [_named(m), m.examples[0], m.size, _level(m), f"{m.mean:.3g}", f"{m.gap:.2g} ({m.low:.2g} to {m.high:.2g})"]
-        for m in modes
-    )
+    rows = ([_named(m), m.examples[0], m.size, _level(m), f"{m.mean:.3g}", gap_with_interval(m)] for m in modes)
     mean = "its group's" if result.by else "overall"
     table(["sentence", "example", "images", result.outcome, mean, "gap (95% interval)"], rows, words=2)
 
@@ -129,32 +159,36 @@ def findings(result: Explanations) -> None:
     known = result.basis == "performance"
     overall = f", {result.outcome} {result.performance:.3g}" if known else ", with no known outcome"
     say(f"{result.model} on {result.name}: {result.rows:,} images{overall}.")
-    if means := [f"{value} {mean:.3g}" for value, mean in result.means.items() if mean is not None]:
-        say(f"Each value is explained on its own. Their means: {', '.join(means[:_FINDINGS])}.")
+    means = [f"{value} {mean:.3g}" for value, mean in result.means.items() if mean is not None]
+    if means:
+        say(f"Each value is explained on its own. Their means: {', '.join(means[:_FINDINGS_SHOWN])}.")
     if not result.findings:
-        worse = "do significantly worse" if known else "get significantly lower confidence"
-        too_few = f"Too few units to tell: the images come from only {result.units:,} that are independent."
-        say(too_few if result.too_few_units else f"Nothing found: no set of images was shown to {worse} than the rest.")
+        if result.too_few_units:
+            say(f"Too few units to tell: the images come from only {result.units:,} that are independent.")
+        else:
+            say(f"Nothing found: no set of images was shown to {_fare_worse(result)} than the rest.")
         return
     say("It fails on these, the most costly first:" if known else "It has low confidence on these:")
     rows = (
         [
-            ("" if one.by is None else f"[{one.by}] ") + one.name,
+            _within(one.by, one.name),
             one.kind,
             one.size,
             f"{one.performance:.3g}",
             f"{one.rest:.3g}",
-            f"{one.gap:.2g} ({one.low:.2g} to {one.high:.2g})",
+            gap_with_interval(one),
             "–" if one.share is None else f"{one.share:.0%}",
         ]
-        for one in result.findings[:_FINDINGS]
+        for one in result.findings[:_FINDINGS_SHOWN]
     )
     share = "of mistakes" if result.outcome == "accuracy" else "of the loss"
     table(["finding", "kind", "images", result.outcome, "the rest", "gap (95% interval)", share], rows, words=2)
-    if len(result.findings) > _FINDINGS:
-        say(f"… and {len(result.findings) - _FINDINGS:,} more, which --json and --out list.")
-    if where := next((one.where for one in result.findings if one.where), None):
-        say(f"Select one as in: {join(word for condition in where for word in ('--where', condition))}")
+    if len(result.findings) > _FINDINGS_SHOWN:
+        say(f"… and {len(result.findings) - _FINDINGS_SHOWN:,} more, which --json and --out list.")
+    conditions = next((one.where for one in result.findings if one.where), None)
+    if conditions:
+        arguments = [word for condition in conditions for word in ("--where", condition)]
+        say(f"Select one as in: {join(arguments)}")
     say("--report FILE.html shows their pictures, and --out FILE.csv lists their images.")
 
 
@@ -164,13 +198,15 @@ def explanations(result: Explanations, *, methods: bool) -> None:
     if methods and "verified" in result.methods:
         say()
         _verified(result)
-    if selectors := [name for name in result.methods if methods and name != "verified"]:
-        modes = result.methods[shown := selectors[0]].modes
+    selectors = [name for name in result.methods if name != "verified"]
+    if methods and selectors:
+        shown = selectors[0]
+        modes = result.methods[shown].modes
         say()
         say(f"Hard clusters by LBEE's {shown}, worst first. These sentences are not tested.")
-        rows = ([_named(m), m.easy_examples[0], m.size, _level(m)] for m in modes[:_MODES])
+        rows = ([_named(m), m.easy_examples[0], m.size, _level(m)] for m in modes[:_MODES_SHOWN])
         table(["sentences", "easy counterpart", "images", result.outcome], rows, words=2)
-        if len(modes) > _MODES or len(selectors) > 1:
+        if len(modes) > _MODES_SHOWN or len(selectors) > 1:
             say("--report and --json have every method's sentences for each cluster.")
     if result.failure_sentences is not None:
         say()

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option, Typer
 
 import featurestore as fs
 from featurestore_cli import options as o
-from featurestore_cli.analysis_output import metric
+from featurestore_cli.analysis_output import gap_with_interval, metric
 from featurestore_cli.terminal import finish, say, say_some, table
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 app = Typer()
 _SIDE = "A concept file, a predictions table or a saved set-up."
 _CHECK_FAILED = 3
+_SHOWN = 10
 
 
 def _gate(failed: bool) -> None:
@@ -25,37 +26,40 @@ def _gate(failed: bool) -> None:
         raise Exit(_CHECK_FAILED)
 
 
-def _show_comparison(result: "Comparison") -> None:
-    graded, mean = result.outcome != "accuracy", result.performance
-    if graded and mean:
-        interval = "" if mean.low is None else f" (95% interval {mean.low:+.3g} to {mean.high:+.3g})"
-        say(f"Mean {result.outcome} went from {mean.before:.4g} to {mean.after:.4g}: {mean.change:+.3g}{interval}.")
-    if result.metrics:
-        rows = (
-            [
-                n,
-                metric(d.before, n),
-                metric(d.after, n),
-                *(metric(v, n, signed=True) for v in (d.change, d.low, d.high)),
-            ]
-            for n, d in result.metrics.items()
-        )
+def _show_metrics(result: "Comparison") -> None:
+    rows = []
+    for name, one in result.metrics.items():
+        changes = [metric(value, name, signed=True) for value in (one.change, one.low, one.high)]
+        rows.append([name, metric(one.before, name), metric(one.after, name), *changes])
+    if rows:
         table(["metric", "before", "after", "change", "95% from", "to"], rows)
-    if moved := [one for one in result.classes if one.after != one.before][:10]:
+
+
+def _show_classes(result: "Comparison", *, graded: bool) -> None:
+    def level(value: float) -> str:
+        return f"{value:.3g}" if graded else metric(value)
+
+    moved = [one for one in result.classes if one.after != one.before]
+    if moved:
         say()
-        table(
-            ["label", "images", f"{result.outcome} before", "after"],
-            ([c.label, c.rows, *(f"{v:.3g}" if graded else metric(v) for v in (c.before, c.after))] for c in moved),
-        )
+        rows = ([one.label, one.rows, level(one.before), level(one.after)] for one in moved[:_SHOWN])
+        table(["label", "images", f"{result.outcome} before", "after"], rows)
+
+
+def _show_flips(result: "Comparison", *, graded: bool) -> None:
     say()
+    flips = result.flips[:_SHOWN]
     if graded:
         say(f"Of {result.rows:,} images, {result.fixed:,} got better and {result.broken:,} worse. The largest falls:")
-        say_some([f"{f['id']}: {f['before']:.3g} → {f['after']:.3g}" for f in result.flips[: min(10, result.broken)]])
+        say_some([f"{flip['id']}: {flip['before']:.3g} → {flip['after']:.3g}" for flip in flips[: result.broken]])
     else:
         say(f"{result.flipped:,} of {result.rows:,} images flipped: {result.fixed:,} fixed, {result.broken:,} broken.")
-        say_some([f"{f['id']}: {f['before']} → {f['after']} ({f['outcome']})" for f in result.flips[:10]])
-    if result.flipped > 10:
+        say_some([f"{flip['id']}: {flip['before']} → {flip['after']} ({flip['outcome']})" for flip in flips])
+    if result.flipped > _SHOWN:
         say("  --out FILE.csv lists them all.")
+
+
+def _show_slices(result: "Comparison") -> None:
     if result.by:
         say()
         changes = ([name, *("–" if v is None else f"{v:.3g}" for v in astuple(one))] for name, one in result.by.items())
@@ -64,18 +68,21 @@ def _show_comparison(result: "Comparison") -> None:
         if findings:
             say()
             say(title)
-            found = (
-                [
-                    f.name,
-                    f.kind,
-                    f.size,
-                    f"{f.before:.3g}",
-                    f"{f.after:.3g}",
-                    f"{f.gap:.2g} ({f.low:.2g} to {f.high:.2g})",
-                ]
-                for f in findings
+            rows = (
+                [f.name, f.kind, f.size, f"{f.before:.3g}", f"{f.after:.3g}", gap_with_interval(f)] for f in findings
             )
-            table(["finding", "kind", "images", "before", "after", "by (95% interval)"], found, words=2)
+            table(["finding", "kind", "images", "before", "after", "by (95% interval)"], rows, words=2)
+
+
+def _show_comparison(result: "Comparison") -> None:
+    graded, mean = result.outcome != "accuracy", result.performance
+    if graded and mean:
+        interval = "" if mean.low is None else f" (95% interval {mean.low:+.3g} to {mean.high:+.3g})"
+        say(f"Mean {result.outcome} went from {mean.before:.4g} to {mean.after:.4g}: {mean.change:+.3g}{interval}.")
+    _show_metrics(result)
+    _show_classes(result, graded=graded)
+    _show_flips(result, graded=graded)
+    _show_slices(result)
     say()
     say("There is a significant regression." if result.regressed else "There is no significant regression.")
 
@@ -92,16 +99,16 @@ def _show_drift(result: "Drift") -> None:
 
 def _show_audit(result: "Audit") -> None:
     say(f"Of {result.rows:,} images, {len(result.copies):,} are copies or near-copies of others.")
-    say_some([f"{one.id} of {one.of} ({one.score:.2f})" for one in result.copies], 10)
+    say_some([f"{one.id} of {one.of} ({one.score:.2f})" for one in result.copies], _SHOWN)
     if result.against:
         say(f"{len(result.leaks):,} have a copy in {result.against}.")
-        say_some([f"{one.id} of {one.of} ({one.score:.2f})" for one in result.leaks], 10)
-    say(
-        f"{len(result.labels):,} of {result.judged:,} labels are doubtful."
-        if result.judged
-        else "No labels were judged."
-    )
-    say_some([f"{one.id}: {one.label}, but more likely {one.suggested} ({one.doubt:.2f})" for one in result.labels], 10)
+        say_some([f"{one.id} of {one.of} ({one.score:.2f})" for one in result.leaks], _SHOWN)
+    if result.judged:
+        say(f"{len(result.labels):,} of {result.judged:,} labels are doubtful.")
+    else:
+        say("No labels were judged.")
+    doubts = [f"{one.id}: {one.label}, but more likely {one.suggested} ({one.doubt:.2f})" for one in result.labels]
+    say_some(doubts, _SHOWN)
 
 
 @app.command(epilog="Example: featurestore compare features.zarr val concepts.json edited.json")
@@ -207,4 +214,5 @@ def audit(
         images=images,
     )
     finish(result, json, _show_audit, out, report)
-    _gate(check and bool(result.leaks if against else result.copies or result.labels))
+    flagged = result.leaks if against else (result.copies or result.labels)
+    _gate(check and bool(flagged))

@@ -31,7 +31,8 @@ def _show_embedded(result: "Embedded") -> None:
         f"Encoded {result.encoded:,} images; {result.cached:,} were cached. "
         f"Columns: {', '.join(result.columns) or 'none'}."
     )
-    if labels := [f"{name} ({rows:,})" for name, rows in result.labels.items()]:
+    if result.labels:
+        labels = [f"{name} ({rows:,})" for name, rows in result.labels.items()]
         more = f", and {len(labels) - _LABELS_SHOWN:,} more" if len(labels) > _LABELS_SHOWN else ""
         say(f"Labels: {', '.join(labels[:_LABELS_SHOWN])}{more}.")
     if result.failed:
@@ -240,8 +241,5 @@ def export(
     json: o.Json = False,
 ) -> None:
     """Write ids, vectors and columns in row order."""
-    finish(
-        fs.export(store, name, out, where=where, column=column),
-        json,
-        lambda r: say(f"Wrote {r.rows:,} rows to {r.out}"),
-    )
+    result = fs.export(store, name, out, where=where, column=column)
+    finish(result, json, lambda r: say(f"Wrote {r.rows:,} rows to {r.out}"))

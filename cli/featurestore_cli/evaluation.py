@@ -65,9 +65,5 @@ def boxes(
     json: o.Json = False,
 ) -> None:
     """Give each image its F1, or say of each object whether it was found."""
-    finish(
-        fs.evaluate_boxes(truth, detections, classes=classes, per=per, iou=iou, min_score=min_score, out=out),
-        json,
-        _show_boxes,
-        out,
-    )
+    result = fs.evaluate_boxes(truth, detections, classes=classes, per=per, iou=iou, min_score=min_score, out=out)
+    finish(result, json, _show_boxes, out)

@@ -1,12 +1,12 @@
 """The command that opens the explorer."""
 
-import json as json_format
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 import featurestore as fs
 from featurestore_cli import options as o
+from featurestore_cli.terminal import announce
 
 app = Typer()
 
@@ -40,10 +40,6 @@ def explore(
     json: o.Json = False,
 ) -> None:
     """Look through the findings and images in a browser."""
-
-    def announce(url: str) -> None:
-        print(json_format.dumps({"url": url}) if json else f"The explorer is at {url}\nCtrl-C stops it.", flush=True)
-
     fs.explore(
         fs.Store(store, encoder=encoder),
         name,
@@ -64,5 +60,5 @@ def explore(
         predicted=predicted,
         port=port,
         browser=not no_browser,
-        on_ready=announce,
+        on_ready=lambda url: announce(url, json, f"The explorer is at {url}\nCtrl-C stops it."),
     )

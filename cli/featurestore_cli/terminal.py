@@ -9,6 +9,7 @@ from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NOTICES_KEPT = 100
+_PIPED_WIDTH = 200
 
 
 def inert(text: object) -> str:
@@ -38,7 +39,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, words: i
         drawn.add_column(Text(heading), justify="left" if at < words else "right", overflow="fold")
     for row in rows:
         drawn.add_row(*(Text(f"{cell:,}" if type(cell) is int else inert(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(drawn)
+    Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH).print(drawn)
 
 
 def finish(result: Any, as_json: bool, show: Callable[[Any], None], *written: object) -> None:
@@ -48,6 +49,11 @@ def finish(result: Any, as_json: bool, show: Callable[[Any], None], *written: ob
     show(result)
     for file in filter(None, written):
         say(f"Wrote {file}")
+
+
+def announce(url: str, as_json: bool, message: str) -> None:
+    """For a command that goes on running once it listens."""
+    print(json.dumps({"url": url}) if as_json else message, flush=True)
 
 
 class Notices(logging.Handler):

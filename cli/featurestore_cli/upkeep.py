@@ -1,31 +1,30 @@
 """Commands that look after a store and share it."""
 
-import json as json_format
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
 import featurestore as fs
 from featurestore_cli import options as o
-from featurestore_cli.terminal import finish, say, say_some, table
+from featurestore_cli.terminal import announce, finish, say, say_some, table
 
 if TYPE_CHECKING:
     from featurestore.api.history import VersionList
     from featurestore.api.info import Info
-    from featurestore.api.upkeep import Compacted, StoreCheck, Synced
+    from featurestore.api.upkeep import Compacted, StoreCheck
+    from featurestore.store.syncing import Synced
     from featurestore.store.verification import Problem
 
 app = Typer()
+_PROBLEMS_SHOWN = 100
 
 
 def _show_info(result: "Info") -> None:
     state = f"resize {result.encoder.preprocessing.resize}" if result.encoder else "declared, not yet loaded"
     say(f"{result.store}: format {result.format}")
     say(f"Encoder: {result.model}, {result.precision} precision, width {result.width}, {state}")
-    say(
-        "Cache: "
-        + ", ".join(f"{own.vectors:,} {kind} in {own.segments:,} segments" for kind, own in result.cache.items())
-    )
+    caches = (f"{own.vectors:,} {kind} in {own.segments:,} segments" for kind, own in result.cache.items())
+    say(f"Cache: {', '.join(caches)}")
     say(f"Set-ups: {', '.join(result.setups) or 'none'}")
     for dataset in result.datasets:
         say()
@@ -57,7 +56,7 @@ def _show_versions(result: "VersionList") -> None:
 def _show_problems(heading: str, problems: "list[Problem]") -> None:
     if problems:
         say(heading)
-        say_some([f"{one.path} {one.problem}" for one in problems], 100)
+        say_some([f"{one.path} {one.problem}" for one in problems], _PROBLEMS_SHOWN)
 
 
 def _show_verified(result: "StoreCheck", *, mend: bool) -> None:
@@ -102,11 +101,7 @@ def versions(store: o.Store, name: o.Dataset, json: o.Json = False) -> None:
 @app.command(epilog="Example: featurestore remove features.zarr old-val")
 def remove(store: o.Store, name: o.Dataset, json: o.Json = False) -> None:
     """Remove a dataset. Its data stays until `compact --prune`."""
-    finish(
-        fs.remove(store, name),
-        json,
-        lambda r: say(f"Removed {r.name}."),
-    )
+    finish(fs.remove(store, name), json, lambda r: say(f"Removed {r.name}."))
 
 
 @app.command(epilog="Example: featurestore settle features.zarr val@3fa91c")
@@ -179,10 +174,7 @@ def serve(
 ) -> None:
     """Share a store and its encoder over HTTP."""
 
-    def announce(url: str) -> None:
-        print(
-            json_format.dumps({"url": url}) if json else f"Serving at {url}; the API is described at {url}/docs",
-            flush=True,
-        )
+    def on_ready(url: str) -> None:
+        announce(url, json, f"Serving at {url}; the API is described at {url}/docs")
 
-    fs.serve(fs.Store(store, device=device), host=host, port=port, read_only=read_only, on_ready=announce)
+    fs.serve(fs.Store(store, device=device), host=host, port=port, read_only=read_only, on_ready=on_ready)
