@@ -106,3 +106,8 @@ def is_first(keys: Keys) -> Mask:
 
 def distinct(keys: Keys) -> Keys:
     return keys[is_first(keys)]
+
+
+def first_halves(keys: Keys) -> NDArray[np.uint64]:
+    """Each key's first 8 bytes as a number. Keys are hashes, so these are as good as random."""
+    return keys.view("<u8")[::2]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 import featurestore as fs
+from featurestore.errors import FeaturestoreError
 from featurestore_cli import options as o
 from featurestore_cli.analysis_output import gap_with_interval, metric
 from featurestore_cli.terminal import finish, say, say_some, table
@@ -19,6 +20,19 @@ app = Typer()
 _SIDE = "A concept file, a predictions table or a saved set-up."
 _CHECK_FAILED = 3
 _SHOWN = 10
+
+
+def _refuse_an_empty_pass(result: "Comparison") -> None:
+    if result.performance is None:
+        raise FeaturestoreError(
+            "Nothing could be checked, since no image is known to be right or wrong on both sides. "
+            "Give both tables a column prediction, correct or performance."
+        )
+    if result.lacking:
+        raise FeaturestoreError(
+            f"The check can't pass, since the new side lacks {result.lacking:,} images that the old one covers. "
+            "Add them, or leave them out on purpose with --where @TABLE."
+        )
 
 
 def _gate(failed: bool) -> None:
@@ -156,6 +170,8 @@ def compare(
         report=report,
         images=images,
     )
+    if check and not result.regressed:
+        _refuse_an_empty_pass(result)
     finish(result, json, _show_comparison, out, report)
     _gate(check and result.regressed)
 

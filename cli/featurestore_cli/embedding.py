@@ -12,6 +12,7 @@ from featurestore_cli import options as o
 from featurestore_cli.terminal import finish, say, say_some
 
 if TYPE_CHECKING:
+    from featurestore.api.annotate import Annotated as AnnotatedRows
     from featurestore.api.embed import Embedded
     from featurestore.api.import_vectors import Imported
     from featurestore.demonstration import Demo
@@ -38,6 +39,11 @@ def _show_embedded(result: "Embedded") -> None:
     if result.failed:
         say(f"{len(result.failed):,} could not be read:")
         say_some([f"{failure.id}: {failure.reason}" for failure in result.failed])
+
+
+def _show_annotated(result: "AnnotatedRows") -> None:
+    columns = f" The table set {', '.join(result.columns)}." if result.columns else ""
+    say(f"{result.name}@{result.version}: {result.changed:,} rows changed.{columns}")
 
 
 def _show_demo(result: "Demo") -> None:
@@ -228,7 +234,7 @@ def annotate(
 ) -> None:
     """Set labels or other columns, as a new version. It needs no images."""
     result = fs.annotate(store, name, table, column=column)
-    finish(result, json, lambda r: say(f"{r.name}@{r.version}: {r.changed:,} rows changed in {', '.join(r.columns)}."))
+    finish(result, json, _show_annotated)
 
 
 @app.command(epilog="Example: featurestore export features.zarr val vectors.npz")

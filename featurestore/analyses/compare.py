@@ -40,9 +40,11 @@ class Comparison(Result):
     `performance` is the change in the mean of what `outcome` names. An image is `fixed` if that rose, and `broken` if
     it fell. `by` has that change for each value of a column. `regressed` says that it fell significantly, overall or on
     one of the `worse` findings; where the two differ only by chance, that happens in at most 5% of cases.
+    `lacking` counts the images that only the first side covers.
     """
 
     rows: int
+    lacking: int
     outcome: str
     performance: Difference | None
     regressed: bool
@@ -160,6 +162,7 @@ def compare(
     table = table.append_column("finding", pa.array(names[view.in_dataset(flipped)], pa.string()))
     return Comparison(
         rows=len(view),
+        lacking=len(first.view) - len(view),
         outcome=was.name,
         performance=performance,
         regressed=bool(worse) or has_fallen(now.values[judged] - was.values[judged], units.of_row[judged]),

@@ -91,7 +91,7 @@ def explain(
     lbee: LbeeOptions | None = None,
 ) -> Explanations:
     """Confidence is the table's, or else ORCA-R's."""
-    methods = list(methods or SENTENCE_METHODS)
+    is_lbee_asked_for, methods = bool(methods), list(methods or SENTENCE_METHODS)
     for method in methods:
         check_choice("method", method, SENTENCE_METHODS)
     view = subject.view
@@ -120,7 +120,8 @@ def explain(
     def explained(rows: Indices, shares: int) -> tuple[list[Finding], dict[str, Explanation]]:
         tested = tested_rows(view, rows, values, units, every_text)
         own = maker.find(tested, tested.groups(subject.labels), DOUBT / shares) if tested else []
-        return own, finder.explain(rows, tested, methods, groups=shares, tolerant=bool(own))
+        is_answered = bool(own) or bool(known and not is_lbee_asked_for)
+        return own, finder.explain(rows, tested, methods, groups=shares, tolerant=is_answered)
 
     rows, by_group, means = np.arange(len(view), dtype=np.int32), {}, {}
     if groups:

@@ -34,9 +34,7 @@ class Relevance:
 
 def join_relevance(view: View, source: TableLike, offered: list[str], roles: Roles) -> Relevance:
     table, cells = read_relevance(source, roles.optional)
-    places, named = view.locate(table, repeats=True), Categories.of(cells)
-    if unknown := int((places < 0).sum()):
-        notice(f"{table.name} has {unknown:,} rows for unknown images.")
+    places, named = view.locate_listed(table), Categories.of(cells)
     rows = view.from_dataset(places)
     known = {text.casefold() for text in offered}
     extra = list({name.casefold(): name for name in named.names if name.casefold() not in known}.values())

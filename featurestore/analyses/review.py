@@ -9,7 +9,7 @@ import pyarrow as pa
 from featurestore.analyses.drift import drift_from_keys
 from featurestore.analyzers.calibration import remoteness
 from featurestore.errors import FeaturestoreError, UsageError, listing
-from featurestore.keys import as_keys
+from featurestore.keys import as_keys, first_halves
 from featurestore.notices import notice
 from featurestore.scoring.methods import MODEL, Basis, Run
 from featurestore.scoring.options import differing
@@ -80,7 +80,7 @@ def queue_order(subject: Subject, run: Run, verdict: Verdict, *, untie: bool) ->
         return np.argsort(verdict.rank, kind="stable")
     if subject.zero_shot and run.method.basis is Basis.CONCEPTS and len(np.unique(verdict.rank)) < len(verdict.rank):
         return np.lexsort((subject.zero_shot.softmax(concept_texts, run.k, "msp").rank, verdict.rank))
-    return np.lexsort((subject.view.keys.view("<u8")[::2], verdict.rank))
+    return np.lexsort((first_halves(subject.view.keys), verdict.rank))
 
 
 def _far(subject: Subject, calibration: Calibration) -> Mask:

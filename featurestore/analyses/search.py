@@ -12,11 +12,13 @@ from featurestore.images import decoding
 from featurestore.images.failures import UnreadableError
 from featurestore.images.files import read_image_bytes
 from featurestore.images.preparing import prepare
-from featurestore.keys import KeyIndex, as_keys, key_of
+from featurestore.images.scaling import Reading
+from featurestore.keys import KeyIndex, as_keys, derived_key, key_of
 from featurestore.notices import with_notices
 from featurestore.plumbing.text import PathLike, existing
 from featurestore.results import Result
 from featurestore.store.encoder_choice import get_encoder
+from featurestore.store.rows import readings_in
 from featurestore.store.store import Store
 from featurestore.store.text_cache import text_vectors
 from featurestore.vectors import Vectors, unit, usable, widen
@@ -59,17 +61,20 @@ def text_query(view: View, text: str) -> Query:
     return Query(text, found.vectors, is_text=True)
 
 
-def image_query(store: Store, image: PathLike) -> Query:
+def image_query(view: View, image: PathLike) -> Query:
+    """The image is decoded as the dataset's own are."""
+    store, asked = view.store, Reading.chosen(None, None, readings_in(view.dataset.table))
     try:
         data = read_image_bytes(str(existing(image)))
-        keys = as_keys([key_of(data)])
+        reading = decoding.reading_of(data, asked)
+        keys = as_keys([derived_key(key_of(data), box="", decoding=str(reading))])
         if not store.cache("images").lacks(keys).any():
             return Query(str(image), store.cache("images").read(keys))
-        decoding.decode(data, needed=1)  # So that a bad file is refused before the model loads.
+        decoding.decode(data, reading, needed=1)  # So that a bad file is refused before the model loads.
     except (UnreadableError, OSError) as error:
         raise FeaturestoreError(f"{image} can't be read: {error}.") from error
     encoder = get_encoder(store)
-    pixels = prepare(data, encoder.identity.preprocessing).pixels
+    pixels = prepare(data, encoder.identity.preprocessing, reading=reading).pixels
     return Query(str(image), checked(encoder.encode_images(pixels[None]), encoder))
 
 

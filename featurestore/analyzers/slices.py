@@ -7,7 +7,7 @@ import numpy as np
 
 from featurestore.analyzers.evidence import Population
 from featurestore.analyzers.lbee import MARGIN
-from featurestore.vectors import Floats, Indices, Mask
+from featurestore.vectors import Indices, Mask
 
 _PROMISING = 0.6
 _MOST_CONTENDERS = 3000
@@ -133,13 +133,8 @@ def _with_relatives(
     return found
 
 
-def find_slices(candidates: Sequence[Candidate], values: Floats, units: Indices) -> list[Slice]:
-    """Each lies over 0.2 standard deviations below the mean, and significantly below the rows that others leave."""
-    return slices_of(Population(values, units), candidates)
-
-
 def slices_of(everyone: Population, candidates: Sequence[Candidate]) -> list[Slice]:
-    """As `find_slices`, for a caller that has the whole population already."""
+    """Each lies over 0.2 standard deviations below the mean, and significantly below the rows that others leave."""
     contenders = _contenders(candidates, everyone)
     chosen = _backward(_forward(list(contenders), everyone), everyone)
     slices = []

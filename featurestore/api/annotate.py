@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore.notices import notice, with_notices
+from featurestore.notices import with_notices
 from featurestore.results import Result
 from featurestore.store.inheritance import BLANK, Draft, differ
 from featurestore.store.publishing import Policy, followed, publish
@@ -51,9 +51,7 @@ def _annotated_rows(view: View, table: Table) -> pa.Table:
     names = [name for name in table.data.column_names if name != "id"]
     if not names:
         raise FeaturestoreError(f"{table.name} has only ids. Add a column such as label.")
-    places = view.locate(table, repeats=True)
-    if unknown := int((places < 0).sum()):
-        notice(f"{table.name} has {unknown:,} rows for unknown images.")
+    places = view.locate_listed(table)
     images, first, image_of_row = np.unique(places, return_index=True, return_inverse=True)
     rows = view.dataset.table.drop_columns(user_columns(view.dataset.table)).take(images[images >= 0])
     for name in names:

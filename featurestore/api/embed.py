@@ -30,7 +30,7 @@ from featurestore.store.history import Version
 from featurestore.store.origins import Origin, note_origin
 from featurestore.store.publishing import Policy, followed, publish, readable_rows
 from featurestore.store.records import check_name
-from featurestore.store.rows import keys_of
+from featurestore.store.rows import keys_of, readings_in
 from featurestore.store.stock import Stock
 from featurestore.store.store import Store, StoreLike, as_store
 from featurestore.tables.boxes import read_true_boxes
@@ -175,11 +175,9 @@ def _check_same_kind_of_rows(current: Version | None, *, boxes: bool, force: boo
 
 
 def _readings(store: Store, current: Version | None) -> list[Reading]:
-    """A dataset remembers --range and --bands in its rows."""
     if not current or "DECODING" not in current.content.columns:
         return []
-    texts = readable_rows(store, current)["DECODING"].unique().drop_null()
-    return [Reading.parse(text) for text in texts.to_pylist()]
+    return readings_in(readable_rows(store, current))
 
 
 def _note_scales(rows: list[Row]) -> None:

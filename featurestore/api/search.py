@@ -8,7 +8,7 @@ import numpy as np
 from featurestore import limits
 from featurestore.analyses import search as analysis
 from featurestore.errors import UsageError
-from featurestore.notices import notice, with_notices
+from featurestore.notices import with_notices
 from featurestore.plumbing.text import PathLike, clean_text
 from featurestore.reports.delivery import Delivery
 from featurestore.reports.pages import search_page
@@ -25,9 +25,7 @@ def _examples(source: View, id: str | Sequence[str] | None, ids: TableLike | Non
         named = [id] if isinstance(id, str) else id or []
         return source.take(list(dict.fromkeys(source.find_row(str(one)) for one in named)))
     table = read_table(ids, roles=roles)
-    places = source.locate(table, repeats=True)
-    if unknown := int((places < 0).sum()):
-        notice(f"{table.name} has {unknown:,} rows for unknown images.")
+    places = source.locate_listed(table)
     places = np.unique(places[places >= 0])
     limits.check(len(places), limits.SEARCH_EXAMPLES, table.name, "images to search for")
     return source.take(places)
@@ -78,5 +76,5 @@ def search(
     elif text:
         query = analysis.text_query(view, text)
     else:
-        query = analysis.image_query(store, image) if image else analysis.vector_query(store, vector)
+        query = analysis.image_query(view, image) if image else analysis.vector_query(store, vector)
     return delivery.deliver(analysis.search(view, query, k, neighbours=neighbours), view, search_page)

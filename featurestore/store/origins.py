@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from featurestore.images.files import read_image_bytes
-from featurestore.keys import Keys, from_hex, key_of
+from featurestore.keys import Keys, first_halves, from_hex, key_of
 from featurestore.plumbing.sealing import HASH, Checksum, seal
 from featurestore.store.records import Records
 from featurestore.store.rows import read_part
@@ -36,8 +36,7 @@ def _folder(dataset: str) -> str:
 
 
 def _witnesses(keys: Keys) -> list[str]:
-    first_halves = keys.view("<u8")[::2]
-    lowest = np.argsort(first_halves)[:_WITNESSES]
+    lowest = np.argsort(first_halves(keys))[:_WITNESSES]
     return [key.hex() for key in keys[lowest].tolist()]
 
 

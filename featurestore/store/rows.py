@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from featurestore import limits
 from featurestore.errors import DamagedError
 from featurestore.images.failures import Failure
+from featurestore.images.scaling import Reading
 from featurestore.keys import KEY_BYTES, Keys, as_keys, derived_key, join
 from featurestore.plumbing.sealing import HASH, checksum
 from featurestore.store.history import DERIVATION, Content, Version, failed_path, part_path
@@ -194,3 +195,9 @@ class PartKeys:
         ends = np.cumsum([len(self.keys[path]) for path in paths])
         rows = np.flatnonzero(chosen(join(self.keys[path] for path in paths)))
         return {paths[at] for at in np.unique(np.searchsorted(ends, rows, side="right"))}
+
+
+def readings_in(rows: pa.Table) -> list[Reading]:
+    """A dataset remembers --range and --bands in its rows."""
+    texts = rows["DECODING"].unique().drop_null().to_pylist() if "DECODING" in rows.column_names else []
+    return [Reading.parse(text) for text in texts]

@@ -14,12 +14,12 @@ import yaml
 
 from featurestore import limits
 from featurestore.errors import FeaturestoreError, listing
-from featurestore.keys import Keys
+from featurestore.keys import Keys, first_halves
 from featurestore.plumbing import atomic
 from featurestore.plumbing.text import PathLike, clean_text, read_lines, read_text
 from featurestore.tables.outputs import refuse_to_overwrite, replaced_file
 from featurestore.tables.two_columns import read_pairs
-from featurestore.vectors import Indices, Mask
+from featurestore.vectors import Mask
 
 Lists = dict[str, list[str]]
 ListsLike = PathLike | Mapping[str, str | Sequence[str]]
@@ -27,10 +27,6 @@ SUFFIXES = (".json", ".yaml", ".yml")
 _YAML_START = re.compile(r"\s*([{#]|---|[^\t\n,]*:\s)")
 _CHOSEN_BY = "$chosen_by"
 _CHOSEN_BY_COMMENT = re.compile(r"(?m)^# \$chosen_by: (\S*)")
-
-
-def _first_halves(keys: Keys) -> Indices:
-    return keys.view("<u8")[::2]
 
 
 class ChosenConcepts(dict[str, list[str]]):
@@ -43,10 +39,10 @@ class ChosenConcepts(dict[str, list[str]]):
     @classmethod
     def made(cls, concepts: Lists, keys: Keys, *, pool: Lists) -> "ChosenConcepts":
         earlier = pool.chosen_by if isinstance(pool, ChosenConcepts) else b""
-        return cls(concepts, np.union1d(_first_halves(keys), np.frombuffer(earlier, "<u8")).tobytes())
+        return cls(concepts, np.union1d(first_halves(keys), np.frombuffer(earlier, "<u8")).tobytes())
 
     def chose(self, keys: Keys) -> Mask:
-        return np.isin(_first_halves(keys), np.frombuffer(self.chosen_by, "<u8"))
+        return np.isin(first_halves(keys), np.frombuffer(self.chosen_by, "<u8"))
 
 
 def folded(name: str) -> str:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, suggestion
 from featurestore.keys import Keys, first_places
+from featurestore.notices import notice
 from featurestore.store.datasets import Dataset, load
 from featurestore.store.history import Version
 from featurestore.store.store import Store
@@ -150,6 +151,13 @@ class View:
     def locate(self, table: Table, *, repeats: bool = False) -> Indices:
         """For each row of a table, the dataset's place for its id, or -1."""
         return locate(table, self.dataset.ids, repeats=repeats, sources=lambda: self.dataset.sources)
+
+    def locate_listed(self, table: Table) -> Indices:
+        """The same for a table that may name an image several times, with a notice of its rows for unknown images."""
+        places = self.locate(table, repeats=True)
+        if unknown := int((places < 0).sum()):
+            notice(f"{table.name} has {unknown:,} rows for unknown images.")
+        return places
 
     def find_row(self, id: str) -> int:
         """An id may be spelt in any way that a table's may."""

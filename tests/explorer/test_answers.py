@@ -14,19 +14,24 @@ from starlette.testclient import TestClient
 import featurestore as fs
 from fakes import CONCEPTS, picture, write
 from featurestore.scoring.options import ScoringOptions
+from featurestore_jobs.explorer import counting
 from featurestore_jobs.explorer.app import Explorer
 from featurestore_jobs.explorer.layout import inside, lay_out
 from featurestore_jobs.explorer.session import Inputs
 from servers import explorer
 
 
-def opened(store, name="photos", **scoring):
-    app = Explorer(Inputs(store=store, name=name, scoring=ScoringOptions(**scoring)), "secret").app
+def opened(store, name="photos", by=None, **scoring):
+    app = Explorer(Inputs(store=store, name=name, scoring=ScoringOptions(**scoring), by=by), "secret").app
     return TestClient(app, "http://127.0.0.1", headers={"authorization": "Bearer secret"})
 
 
 def ask(client, question, **fields):
     return client.get(f"/api/{question}", params=fields).raise_for_status().json()
+
+
+def decide(client, id, label):
+    return client.post("/api/decide", json={"id": id, "label": label, "version": ask(client, "overview")["version"]})
 
 
 def ids(client, **fields):
@@ -94,6 +99,12 @@ def test_every_count_is_what_its_conditions_select(store, many):
         assert [ask(client, "summary", where=cell["where"])["rows"] for cell in row] == [cell["rows"] for cell in row]
 
 
+def test_the_matrix_counts_the_images_that_it_leaves_out(store, many, monkeypatch):
+    monkeypatch.setattr(counting, "_CLASSES_SHOWN", 2)
+    matrix = ask(opened(store, "many", predictions=many), "matrix")
+    assert 0 < matrix["unshown"] == 550 - sum(cell["rows"] for row in matrix["cells"] for cell in row)
+
+
 def test_a_finding_has_its_conditions_as_the_command(store, many):
     client = opened(store, "many", predictions=many)
     first = ask(client, "findings")["findings"][0]
@@ -113,7 +124,7 @@ def test_every_form_of_store_opens(form):
     client = opened(fs.Store(form.address), concepts=CONCEPTS)
     id = ask(client, "rows")["cards"][0]["id"]
     assert ask(client, "image", image=id)["picture"].startswith("data:image/jpeg")
-    client.post("/api/decide", json={"id": id, "label": "red"}).raise_for_status()
+    decide(client, id, "red").raise_for_status()
     is_served = form.address.startswith("http")
     assert (bool(ask(client, "overview")["unsavable"]), client.post("/api/save").is_success) == (
         is_served,
@@ -126,7 +137,7 @@ def test_a_decision_is_not_saved_onto_another_picture_or_over_a_newer_label(stor
     client = opened(store)
     kept, swapped, relabelled = ids(client)[:3]
     for id in (kept, swapped, relabelled):
-        client.post("/api/decide", json={"id": id, "label": "=teal"}).raise_for_status()
+        decide(client, id, "=teal").raise_for_status()
     write(photos / swapped, picture((1, 2, 3), 99))
     fs.embed(store, photos, name="photos")
     fs.annotate(store, "photos", {"id": [relabelled], "label": ["navy"]})
@@ -134,7 +145,45 @@ def test_a_decision_is_not_saved_onto_another_picture_or_over_a_newer_label(stor
     assert (saved["changed"], "2 labels were not saved" in saved["notices"][-1]) == (1, True)
     assert fs.read(store, "photos", where={"label": "=teal"}).table["id"].to_pylist() == [kept]
     assert [one["id"] for one in ask(client, "decisions")] == [swapped, relabelled]
-    assert "'=teal" in client.get("/api/download/labels.csv").text
+    decide(client, relabelled, "=cyan").raise_for_status()
+    assert client.get("/api/download/labels.csv").text.splitlines()[1:] == [f'"{relabelled}","\'=cyan","true"']
+    counted = next(value for value in ask(client, "facet", column="label")["values"] if value["name"] == "=teal")
+    assert ids(client, where=counted["where"]) == [kept]
+
+
+def test_a_label_that_fits_no_class_can_be_corrected_but_not_from_a_stale_page(store):
+    client = opened(store, concepts=CONCEPTS)
+    id, stale = ids(client)[0], ask(client, "overview")["version"]
+    for label, model in (("dog", None), ("red", "ORCA-R")):
+        decide(client, id, label).raise_for_status()
+        assert (client.post("/api/save").json()["changed"], ask(client, "overview")["model"]) == (1, model)
+    assert "Reload" in client.post("/api/decide", json={"id": id, "label": "blue", "version": stale}).text
+
+
+def test_a_prediction_that_several_labels_stand_for_is_not_offered(store):
+    concepts = {"red": CONCEPTS["red"], "cold": CONCEPTS["blue"] + CONCEPTS["green"]}
+    client = opened(store, concepts=concepts, label_map={"green": "cold", "blue": "cold"})
+    offered = {ask(client, "image", image=id)["predicted_label"] for id in ids(client)}
+    assert offered == {"red", None}
+
+
+def test_saved_setups_are_adopted_by_name_and_never_block_browsing(store):
+    fs.score(store, "photos", concepts=CONCEPTS, k=2, save="first")
+    client = opened(store)
+    assert "--setup first" in ask(client, "summary")["command"]["lines"][0]
+    flipped = ask(client, "summary", listed="flipped", edit='["red", 0, "blue paint"]')
+    assert "@selection.csv" in flipped["command"]["lines"][0]
+    fs.score(store, "photos", concepts=CONCEPTS, save="second")
+    assert (ask(opened(store), "overview")["model"], len(ids(opened(store)))) == (None, 18)
+
+
+def test_a_finding_within_a_group_is_set_against_that_group(store, many):
+    client = opened(store, "many", by="label", predictions=many)
+    first = ask(client, "findings")["findings"][0]
+    summary = ask(client, "summary", finding=first["title"], sort="id")
+    assert (summary["rest"], summary["tested"]) == (first["finding"]["rest"], True)
+    assert not ask(client, "summary", finding=first["title"], where="depth<999")["tested"]
+    assert {card["label"] for card in ask(client, "beside", finding=first["title"])} == {first["finding"]["by"]}
 
 
 def test_an_object_is_shown_with_its_box(store, photos):

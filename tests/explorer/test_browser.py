@@ -218,6 +218,8 @@ def test_review_with_only_the_keyboard_outlives_a_reload_and_a_restart(visit, de
         assert visit.trouble == []
         page.goto(bookmark)
         expect(page.locator("#grid .card").nth(2)).to_contain_text("cat")
+        settled(page)
+        page.goto("about:blank")
         assert all("401" in str(one) for one in visit.trouble)
         visit.trouble.clear()
     before[2]["label"] = "cat"

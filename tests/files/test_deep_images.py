@@ -174,3 +174,12 @@ def test_each_measure_follows_what_it_names():
     assert measure(np.asarray(soft), 1, 1).sharpness < plain.sharpness / 2
     assert measure((ramp // 4).astype(np.uint8), 1, 1).sharpness == pytest.approx(plain.sharpness, rel=0.01)
     assert measure((ramp * [1, 0, 0]).astype(np.uint8), 1, 1).colourfulness > 0.2
+
+
+def test_an_image_to_search_for_is_decoded_as_the_dataset_is(empty):
+    for name, pixels in (("a", COLOUR), ("b", COLOUR // 3)):
+        write(f"deep/{name}.tif", tiff(deep(pixels, 1000), photometric="rgb"))
+    fs.embed(empty, "deep", name="deep", range=(0, 3000))
+    write("query.tif", tiff(deep(COLOUR, 1000), photometric="rgb", description="other bytes"))
+    hit = fs.search(empty, "deep", image="query.tif").hits[0]
+    assert (hit.id, hit.score) == ("a.tif", pytest.approx(1, abs=1e-3))

@@ -150,3 +150,15 @@ def test_another_kind_of_model_downloads_nothing(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: pytest.fail("downloaded"))
     with pytest.raises(FeaturestoreError, match="needs torch"):
         plain("ViT-B-16-SigLIP/webli")
+
+
+def test_a_file_that_the_hub_is_known_to_lack_is_not_asked_for_again(monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: huggingface_hub._CACHED_NO_EXIST)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: pytest.fail("downloaded"))
+    with pytest.raises(FeaturestoreError, match="has no open_clip_model"):
+        plain("ViT-B-32/openai")
+
+
+def test_a_folders_weights_may_have_any_name(local):
+    local.rename(local.with_name("model.safetensors"))
+    assert plain("model", fs.info("store").encoder).identity == fs.info("store").encoder

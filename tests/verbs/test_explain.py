@@ -115,6 +115,11 @@ def test_rows_with_the_same_bytes_count_once(empty, table):
     assert explain(empty, table).methods["verified"].modes == []
 
 
+def test_lbee_fails_no_run_that_did_not_ask_for_it(empty, table):
+    flat = {"id": IDS, "confidence": [0.5] * 120, "correct": [True] * 120}
+    assert fs.explain(empty, "set", predictions=flat).findings == []
+
+
 def test_an_empty_hard_set_says_why(empty, table):
     with pytest.raises(FeaturestoreError, match="hard set is empty"):
         explain(empty, {"id": IDS, "confidence": [0.5] * 120})

@@ -85,7 +85,7 @@ def open_weights(model: str) -> WeightFile:
         except ValueError as error:
             raise NoEncoderError(f"{model} is not a repository's name.") from error
     path = Path(model.removeprefix("local-dir:"))
-    for place in (path / WEIGHTS, path, Path(model.partition("/")[2])):
+    for place in (path / WEIGHTS, *path.glob("*.safetensors"), path, Path(model.partition("/")[2])):
         if place.is_file():
             return WeightFile(place)
     raise NoEncoderError(f"The weights of {model} are not on this machine as safetensors.")

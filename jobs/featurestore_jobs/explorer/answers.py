@@ -82,10 +82,13 @@ class Answers:
 
     def summary(self, selection: Selection, fields: Fields) -> object:
         rows, outcome = self.selector.select(selection).rows, self.session.outcome
+        rest = outcome and outcome.mean(np.flatnonzero(~self.selector.mask(rows)))
+        is_finding = bool(selection.finding) and selection.narrowing == Selection(finding=selection.finding)
         return {
             "rows": len(rows),
             "performance": outcome and outcome.mean(rows),
-            "rest": outcome and outcome.mean(np.flatnonzero(~self.selector.mask(rows))),
+            "rest": self.selector.finding(selection.finding).rest if is_finding else rest,
+            "tested": is_finding,
             "command": self._commands.of(selection),
         }
 
@@ -155,4 +158,6 @@ class Answers:
         return {name: getattr(found, name) for name in ("metrics", "flipped", "fixed", "broken", "notices")}
 
     def decisions(self, selection: Selection, fields: Fields) -> object:
-        return [{"id": id, "label": one.label} for id, one in self.review.decisions().items()]
+        decisions = self.review.decisions()
+        fitting = self.review.still_fitting() if decisions else {}
+        return [{"id": id, "label": one.label, "fits": id in fitting} for id, one in decisions.items()]

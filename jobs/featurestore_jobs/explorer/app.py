@@ -1,5 +1,6 @@
 """The explorer's routes. Only the page's own files are served without the token, and they hold no data."""
 
+import asyncio
 import secrets
 import tempfile
 import threading
@@ -64,6 +65,7 @@ _BODY_BYTES = 1 << 20
 class _Decided(msgspec.Struct):
     id: str
     label: str | None
+    version: str
 
 
 def _refuse(token: str, path: str, headers: Headers) -> JSONResponse | None:
@@ -123,8 +125,8 @@ class Explorer:
             ),
         )
 
-    def _opened(self) -> Answers:
-        session = Session(self._inputs)
+    def _opened(self, *, again: bool = False) -> Answers:
+        session = Session(self._inputs, again=again)
         if session.subject:
             session.explanations()  # The first page needs them, and the browser takes a while to start.
         return Answers(session)
@@ -137,11 +139,15 @@ class Explorer:
         fits = secrets.compare_digest(request.query_params.get("token", "").encode(), self._token.encode())
         return Response((_STATIC / "index.html").read_bytes(), 200 if fits else 401, media_type="text/html")
 
-    def _answer(self, request: Request) -> Response:
+    async def _answer(self, request: Request) -> Response:
         question = _QUESTIONS.get(request.path_params["question"])
         if not question:
             raise HTTPException(404)
-        return _json(question(self._answers, parse_selection(request.url.query), request.query_params))
+        answers, selection = self._answers, parse_selection(request.url.query)
+        try:
+            return await run_in_threadpool(lambda: _json(question(answers, selection, request.query_params)))
+        except asyncio.CancelledError:  # Ctrl-C came during a long analysis.
+            return refusal(503, "The explorer was stopped.")
 
     def _download(self, request: Request) -> Response:
         name, answers, selection = request.path_params["name"], self._answers, parse_selection(request.url.query)
@@ -150,7 +156,7 @@ class Explorer:
         if name == DOWNLOAD:
             table = cards.table(answers.session, answers.selector.select(selection).rows)
         elif name == "labels.csv":
-            table = answers.review.table(answers.review.decisions())
+            table = answers.review.table(answers.review.still_fitting())
         else:
             raise HTTPException(404)
         return _file(name, partial(write_table, table=table))
@@ -160,7 +166,10 @@ class Explorer:
 
     async def _decide(self, request: Request) -> Response:
         decided = await _body(request, _Decided)
-        await run_in_threadpool(self._answers.review.decide, decided.id, decided.label)
+        answers = self._answers
+        if decided.version != answers.session.view.version.id:
+            raise FeaturestoreError("This page shows an earlier version of the dataset. Reload it.")
+        await run_in_threadpool(answers.review.decide, decided.id, decided.label)
         return _json({})
 
     def _discard(self, request: Request) -> Response:
@@ -174,9 +183,5 @@ class Explorer:
             if cause := earlier.why_unsavable():
                 raise FeaturestoreError(cause)
             saved = earlier.review.save()
-            try:
-                self._answers = self._opened()
-                earlier.session.close()
-            except FeaturestoreError as error:
-                saved.notices.append(f"The new version can't be shown, so this is still the earlier one. {error}")
+            self._answers = self._opened(again=True)
         return _json(saved)

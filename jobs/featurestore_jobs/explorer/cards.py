@@ -31,7 +31,8 @@ class Card:
 class Detail:
     """`place` counts from 0 within the selection, and is None outside it, as are `previous` and `next` at its ends.
 
-    `stored_label` is what a review confirms. `predicted_label` is the prediction as the dataset's labels spell it.
+    `stored_label` is what a review confirms. `predicted_label` is the prediction as the dataset's labels spell it,
+    unless several of them stand for it.
     """
 
     card: Card
@@ -72,7 +73,8 @@ def _as_label(session: Session, prediction: str | None) -> str | None:
     if not session.subject or prediction is None:
         return prediction
     fitting = right_classes(session.label_names, [prediction], session.subject.setup.label_map)
-    return next((label for label, own in zip(session.label_names, fitting, strict=True) if own), prediction)
+    labels = [label for label, own in zip(session.label_names, fitting, strict=True) if own]
+    return None if len(labels) > 1 else labels[0] if labels else prediction
 
 
 def detail(session: Session, row: int, selected: Selected) -> Detail:

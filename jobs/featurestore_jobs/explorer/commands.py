@@ -42,13 +42,14 @@ class Commands:
         self._selector, session = selector, selector.session
         self._inputs, scoring = session.inputs, session.inputs.scoring
         self._rows = [self._inputs.store.address, session.view.version.reference]
+        self._setup = session.subject.chosen.name if session.subject else None
         self._own_where = _where(scoring.where)
         self._table = [*_option("--predictions", scoring.predictions), *Roles.of(scoring.column).arguments]
         self._label_map = _option("--label-map", scoring.label_map)
         k = ",".join(listed(str(scoring.k).strip("[]()"))) if scoring.k else None
         prompts = [word for prompt in scoring.prompts for word in ("--prompt", prompt)]
         self._texts = [*prompts, *_option("-k", k), *_option("--weighting", scoring.weighting), *self._label_map]
-        self._model = [*self._table, *_option("--concepts", scoring.concepts), *_option("--setup", scoring.setup)]
+        self._model = [*self._table, *_option("--concepts", scoring.concepts), *_option("--setup", self._setup)]
         self._model += self._texts
 
     def _line(self, verb: str, *words: str) -> str:
@@ -97,7 +98,8 @@ class Commands:
             ]
             line = self._line("explain", *self._model, *more, *where, "--out", "findings.csv")
             return Command([line], f"These are the rows whose finding is “{selection.finding}”.")
-        if selection != Selection(listed=selection.listed):
+        # `audit` and `compare` take no set-up beside their inputs, and `audit` sees no results of concepts.
+        if selection != Selection(listed=selection.listed) or self._setup or (where and not self._table):
             return None
         if selection.listed in _AUDIT_FLAGS:
             line = self._line("audit", *self._table, *self._label_map, *where, "--out", "audit.csv")
@@ -124,7 +126,7 @@ class Commands:
         return Command([*lines, *more, self._line("search", *words, "--ids", file)])
 
     def of(self, selection: Selection) -> Command:
-        selection = replace(selection, sort="", descending=False, edits=())
+        selection = replace(selection.narrowing, edits=())
         if selection.is_search:
             found = self._search(selection)
         else:

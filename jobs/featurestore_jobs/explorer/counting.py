@@ -37,12 +37,12 @@ class Cell:
 
 @dataclass(frozen=True)
 class Matrix:
-    """A row of cells for each label. `more` labels, which have fewer mistakes, are left out."""
+    """A row of cells for each label. Labels with few mistakes and rare predictions can leave some rows `unshown`."""
 
     labels: list[str]
     predictions: list[str]
     cells: list[list[Cell]]
-    more: int
+    unshown: int
 
 
 def _where(parts: Parts, code: int) -> list[str]:
@@ -83,4 +83,4 @@ def matrix(labels: Parts, predictions: Parts, correct: Floats, rows: Indices) ->
         for at, code in enumerate(shown.tolist())
     ]
     names = [labels.names[code] for code in shown]
-    return Matrix(names, [predictions.names[code] for code in columns], cells, len(np.unique(label)) - len(shown))
+    return Matrix(names, [predictions.names[code] for code in columns], cells, len(rows) - int(sizes[:, columns].sum()))

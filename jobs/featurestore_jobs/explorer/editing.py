@@ -10,7 +10,6 @@ from featurestore.plumbing.text import clean_text
 from featurestore.scoring.options import ScoringOptions
 from featurestore.scoring.subject import Subject, make_subject
 from featurestore.tables.concepts import Lists
-from featurestore.view.view import View
 from featurestore_jobs.explorer.selection import Edit
 from featurestore_jobs.explorer.session import Session
 
@@ -39,7 +38,7 @@ def comparison(session: Session, edits: tuple[Edit, ...]) -> Comparison:
     options = ScoringOptions(
         prompt=setup.prompts, label_map=setup.label_map, k=setup.k or None, weighting=setup.weighting
     )
-    whole = View(session.view.dataset)
+    whole = session.view.whole
     sides = [replace(options, concepts=own) for own in (setup.concepts, edited_concepts(session, edits))]
 
     def work() -> Comparison:

@@ -81,22 +81,25 @@ class Review:
         columns = {"id": list(decisions), "label": labels, "reviewed": ["true"] * len(labels)}
         return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
 
+    def still_fitting(self) -> dict[str, Decision]:
+        """The decisions whose picture is still there, and has not been given yet another label meanwhile."""
+        decisions, newest = self.decisions(), open_view(self._view.store, self._view.version.dataset)
+        places = places_in(pa.chunked_array([list(decisions)], pa.string()), newest.ids)
+        return {
+            id: decision
+            for (id, decision), place in zip(decisions.items(), places.tolist(), strict=True)
+            if place >= 0
+            and newest.keys[place].tobytes().hex() == decision.key
+            and _label(newest, place) in (decision.was, decision.label or None)
+        }
+
     @with_notices
     def save(self) -> Annotated:
-        """A decision stays unsaved if its picture has gone, or if someone has given it yet another label meanwhile."""
-        store, name = self._view.store, self._view.version.dataset
+        """A decision that no longer fits stays unsaved."""
         with self._lock():
-            decisions, newest = self.decisions(), open_view(store, name)
-            places = places_in(pa.chunked_array([list(decisions)], pa.string()), newest.ids)
-            fitting = {
-                id: decision
-                for (id, decision), place in zip(decisions.items(), places.tolist(), strict=True)
-                if place >= 0
-                and newest.keys[place].tobytes().hex() == decision.key
-                and _label(newest, place) in (decision.was, decision.label or None)
-            }
-            saved = annotate(store, name, self.table(fitting))
-            left = {id: decision for id, decision in decisions.items() if id not in fitting}
+            fitting = self.still_fitting()
+            saved = annotate(self._view.store, self._view.version.dataset, self.table(fitting))
+            left = {id: decision for id, decision in self.decisions().items() if id not in fitting}
             self._write(left)
         if left:
             notice(

@@ -54,7 +54,7 @@ class Selector:
         """Each group stands together, after its first image."""
         groups: dict[str, dict[str, str]] = {}
         for copy in self.session.audit().copies:
-            groups.setdefault(copy.of, {copy.of: "first of its copies"})[copy.id] = f"copy of {copy.of}"
+            groups.setdefault(copy.of, {copy.of: "first of its group"})[copy.id] = f"maybe a copy of {copy.of}"
         remarks = {id: remark for group in groups.values() for id, remark in group.items()}
         return self._remarked(list(remarks), list(remarks.values()))
 
@@ -121,6 +121,9 @@ class Selector:
         assert outcome
         good = outcome.values >= (np.nanmedian(outcome.values) if outcome.graded else 1)
         good[self._view.from_dataset(finding.rows)] = False
+        if finding.by is not None:
+            groups = self._view.categories(str(self.session.inputs.by))
+            good &= groups.codes == groups.names.index(finding.by)
         examples = self._view.take([self._view.find_row(case.id) for case in finding.examples])
         rows = np.flatnonzero(good)
         if not len(rows):

@@ -1,6 +1,6 @@
 """What an address says of which rows to show, and in which order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 from urllib.parse import parse_qs
 
@@ -48,6 +48,13 @@ class Selection:
     k: int = 100
     sort: str = ""
     descending: bool = False
+
+    @property
+    def narrowing(self) -> "Selection":
+        """Without what has no say in which rows there are."""
+        plain = Selection()
+        edits, k = self.edits if self.listed == "flipped" else (), self.k if self.is_search else plain.k
+        return replace(self, sort=plain.sort, descending=plain.descending, edits=edits, k=k)
 
     @property
     def is_search(self) -> bool:

@@ -17,7 +17,6 @@ from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.options import ScoringOptions
 from featurestore.scoring.subject import Subject, make_subject
 from featurestore.scoring.verdicts import Outcome, Verdict
-from featurestore.store import setups
 from featurestore.store.store import Store
 from featurestore.tables.roles import Roles
 from featurestore.vectors import Floats
@@ -52,17 +51,25 @@ class _Opened(Result):
     verdict: Verdict | None = None
 
 
-def _names_a_model(inputs: Inputs) -> bool:
-    given = inputs.scoring.predictions, inputs.scoring.concepts, inputs.scoring.setup
-    return any(one is not None for one in given) or bool(setups.saved(inputs.store.records))
+def _names_a_model(scoring: ScoringOptions) -> bool:
+    return any(one is not None for one in (scoring.predictions, scoring.concepts, scoring.setup))
 
 
 @with_notices
-def _open(inputs: Inputs) -> _Opened:
-    whole = open_view(inputs.store, inputs.name)
-    if not _names_a_model(inputs):
-        return _Opened(narrow(whole, inputs.scoring.where, Roles.of(inputs.scoring.column)))
-    subject = make_subject(whole, inputs.scoring)
+def _open(inputs: Inputs, *, again: bool) -> _Opened:
+    """Saved labels may no longer fit the model, and must then stay in reach to be corrected."""
+    whole, scoring = open_view(inputs.store, inputs.name), inputs.scoring
+    try:
+        return _scored(whole, scoring)
+    except FeaturestoreError as error:
+        if _names_a_model(scoring) and not again:
+            raise
+        notice(f"The images can be browsed, but there are no results to show. {error}")
+        return _Opened(whole if _names_a_model(scoring) else narrow(whole, scoring.where, Roles.of(scoring.column)))
+
+
+def _scored(whole: View, scoring: ScoringOptions) -> _Opened:
+    subject = make_subject(whole, scoring)
     verdict, view = choose_one_run(subject, None).verdict(subject), subject.view
     columns = verdict.columns()
     if shadowed := [name for name in columns if name in view.own_columns and name not in view.joined]:
@@ -74,14 +81,14 @@ def _open(inputs: Inputs) -> _Opened:
 class Session:
     """Without predictions or concepts, there is no `subject` and no `verdict`, and the images can only be browsed."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        opened = _open(inputs)
+    def __init__(self, inputs: Inputs, *, again: bool = False) -> None:
+        opened = _open(inputs, again=again)
         self.inputs, self.subject, self.verdict, self.notices = inputs, opened.subject, opened.verdict, opened.notices
         self.view = replace(opened.view, joined={name: cache(cells) for name, cells in opened.view.joined.items()})
         self.labels = self.subject.labels if self.subject else self.view.labels
         self.label_names = View(self.view.dataset).labels.names or self.labels.names
         self.columns, self.listing = Columns(self.view), remembering_listing()
-        for name in filter(None, (inputs.by, inputs.group)):
+        for name in filter(None, (inputs.by, inputs.group) if self.subject else ()):
             self.view.column(name)  # A slip in its name is an error of the command, not of a page.
         self._analyses: dict[Hashable, Future[Any]] = {}
         self._worker, self._lock = ThreadPoolExecutor(1), threading.Lock()

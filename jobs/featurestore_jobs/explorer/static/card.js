@@ -9,12 +9,13 @@ import { framed } from "./pictures.js";
 export function verdictOf(card) {
   const mark = card.correct === null ? card.prediction && "→" : card.correct ? "✓" : "✗";
   const className = card.correct === null ? "" : card.correct ? "right" : "wrong";
+  const title = card.performance === null ? "confidence" : "performance";
   const number = card.performance ?? card.confidence;
   return element(
     "span",
     { className: "verdict" },
     element("span", { className }, [mark, card.prediction].filter(Boolean).join(" ")),
-    number !== null && element("span", { className: "quiet" }, brief(number)),
+    number !== null && element("span", { className: "quiet", title }, brief(number)),
   );
 }
 

@@ -128,7 +128,10 @@ export function detailDialog(dialog, overview, review) {
 
   return () => {
     const image = address().get("image");
-    if (image === null) return dialog.close();
+    if (image === null) {
+      for (const part of [panel, neighbours]) part.forget();
+      return dialog.close();
+    }
     if (!dialog.open) dialog.showModal();
     panel.show(selection({ image }));
     neighbours.show(new URLSearchParams({ image }).toString());

@@ -45,7 +45,7 @@ function remarks(finding) {
  * @param {number} place
  */
 function article(overview, { title, finding, cards }, place) {
-  const href = linkTo({ ...EVERYTHING, tab: "images", finding: title, image: null, edit: null });
+  const href = linkTo({ ...EVERYTHING, tab: "images", finding: title, image: null });
   return element(
     "article",
     { className: "box" },
@@ -80,7 +80,7 @@ function opening(overview, { basis, findings, too_few_units, units }) {
 
 /** @param {Overview} overview */
 export function findingsPanel(overview) {
-  const meanwhile = "Testing where the model fails. The other tabs work meanwhile…";
+  const meanwhile = "Testing where the model fails. The Images tab works meanwhile…";
   return new Panel("findings", meanwhile, (answer) => [
     opening(overview, answer),
     answer.findings.length > 0 &&

@@ -1,6 +1,6 @@
 // The controls that review one image's label.
 
-import { go } from "./address.js";
+import { address, go } from "./address.js";
 import { button, element, fill, quiet } from "./dom.js";
 import { messageOf } from "./server.js";
 
@@ -16,10 +16,13 @@ export function labelling(review, { card, next, stored_label, predicted_label })
     fill(state, label !== undefined && element("b", {}, `${decided}, and not yet saved.`));
   };
   const decide = async (/** @type {string | null} */ label) => {
+    const isNew = label !== null && label !== stored_label && !review.knows(label);
+    if (isNew && !confirm(`No image has the label “${label}” yet. Use it all the same?`)) return;
     try {
       await review.decide(card.id, label);
       describe();
-      if (label !== null && next !== null) go({ image: next }, true);
+      const isStillShown = state.closest("dialog")?.open && address().get("image") === card.id;
+      if (label !== null && next !== null && isStillShown) go({ image: next }, true);
     } catch (error) {
       fill(state, element("span", { className: "failure" }, `That was not kept. ${messageOf(error)}`));
     }
@@ -29,11 +32,8 @@ export function labelling(review, { card, next, stored_label, predicted_label })
   input.dataset.shortcut = "l";
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
-    const label = input.value.trim();
-    if (!label || !(review.knows(label) || confirm(`No image has the label “${label}” yet. Use it all the same?`)))
-      return;
     input.closest("dialog")?.focus();
-    decide(label);
+    if (input.value.trim()) decide(input.value.trim());
   };
   /**
    * @param {string} shortcut

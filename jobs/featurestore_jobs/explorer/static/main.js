@@ -76,8 +76,8 @@ function searchBox(currentTab) {
   const input = /** @type {HTMLInputElement} */ (byId("sentence"));
   byId("search").onsubmit = (event) => {
     event.preventDefault();
-    const tab = ["map", "confusions"].includes(currentTab()) ? currentTab() : "images";
-    go({ tab, text: input.value.trim(), like: null, listed: null, sort: null, order: null });
+    const tab = currentTab() === "findings" ? "images" : currentTab();
+    go({ tab, text: input.value.trim(), like: null, sort: null, order: null });
   };
   return () => {
     input.value = address().get("text") ?? "";
@@ -99,7 +99,6 @@ function start(overview) {
   fill(byId("title"), overview.name, element("small", { title: `Version ${overview.version}` }, about));
   for (const notice of overview.notices) notify(notice);
   if (overview.unsavable) notify(`Reviewed labels can be downloaded, but not saved. ${overview.unsavable}`);
-  if (!overview.model) notify("To see findings, start again with --predictions or --concepts.");
   const review = new Review(overview);
   review.load().catch(report);
   const tabs = tabsOf(overview);

@@ -49,7 +49,10 @@ export function matrixPanel() {
       element("h2", {}, "Confusions"),
       quiet("A row for each label, and a column for each prediction. Choose a cell to see its images."),
       element("div", { className: "scroll" }, table),
-      matrix.more > 0 && quiet(`${count(matrix.more)} labels with fewer mistakes are left out. Filter to see them.`),
+      matrix.unshown > 0 &&
+        quiet(
+          `${count(matrix.unshown)} images have rarer predictions, or labels with fewer mistakes. Filter to see them.`,
+        ),
     ];
   });
 }

@@ -63,6 +63,13 @@ export class Panel {
     this.root.ariaBusy = "false";
   }
 
+  /** The next `show` asks again, and starts from an empty panel. */
+  forget() {
+    this.pause();
+    this.#query = null;
+    fill(this.root);
+  }
+
   /** Frees the connection of a panel that is out of sight, since a browser has only a few. */
   pause() {
     if (this.root.ariaBusy !== "true") return;

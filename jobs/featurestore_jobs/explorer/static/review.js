@@ -20,7 +20,15 @@ export class Review {
   }
 
   async load() {
-    this.#labels = new Map((await ask("decisions")).map(({ id, label }) => [id, label]));
+    const decisions = await ask("decisions");
+    this.#labels = new Map(decisions.map(({ id, label }) => [id, label]));
+    const stale = decisions.filter(({ fits }) => !fits).map(({ id }) => id);
+    if (stale.length) {
+      notify(
+        `${count(stale.length)} unsaved labels, such as that of ${stale[0]}, are for images that have changed in the ` +
+          "store since. They are neither saved nor downloaded until you review them again.",
+      );
+    }
     this.#draw();
   }
 
@@ -39,7 +47,7 @@ export class Review {
    * @param {string | null} label Null takes a decision back.
    */
   async decide(id, label) {
-    await send("decide", { id, label });
+    await send("decide", { id, label, version: this.#overview.version });
     if (label === null) this.#labels.delete(id);
     else this.#labels.set(id, label);
     this.#draw();

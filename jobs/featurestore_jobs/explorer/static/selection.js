@@ -44,8 +44,7 @@ function chips() {
  * @param {Overview} overview
  * @param {Answers["summary"]} summary
  */
-function figures(overview, { rows, performance, rest }) {
-  const isTested = chosen().length === 1 && address().has("finding");
+function figures(overview, { rows, performance, rest, tested }) {
   const hasOutcome = performance !== null;
   return element(
     "p",
@@ -57,8 +56,8 @@ function figures(overview, { rows, performance, rest }) {
       rest !== null &&
       element(
         "span",
-        { className: isTested ? "tag" : "tag untested", title: isTested ? "" : "This difference may be chance." },
-        isTested ? "tested" : "untested",
+        { className: tested ? "tag" : "tag untested", title: tested ? "" : "This difference may be chance." },
+        tested ? "tested" : "untested",
       ),
   );
 }

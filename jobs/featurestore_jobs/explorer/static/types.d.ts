@@ -77,6 +77,7 @@ interface Answers {
     rows: number;
     performance: number | null;
     rest: number | null;
+    tested: boolean;
     command: { lines: string[]; note: string };
   };
   rows: { total: number; size: number; cards: Card[] };
@@ -85,13 +86,13 @@ interface Answers {
     labels: string[];
     predictions: string[];
     cells: { rows: number; right: boolean; where: string[] }[][];
-    more: number;
+    unshown: number;
   };
   map: { rows: number; dots: Point[]; others: Point[]; colours: number[]; names: string[]; ordered: boolean };
   image: Detail;
   neighbours: Card[];
   comparison: { metrics: Record<string, Difference>; flipped: number; fixed: number; broken: number };
-  decisions: { id: string; label: string }[];
+  decisions: { id: string; label: string; fits: boolean }[];
 }
 
 interface Actions {
