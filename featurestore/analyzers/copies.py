@@ -89,9 +89,12 @@ def find_matches(images: VectorsLike, others: VectorsLike | None = None) -> Matc
     if count > 1:
         learners = sample(sides[-1], _LEARNERS_A_LIST * count, rng)
         centres = unit(lloyd(learners, sample(learners, count, rng), rounds=5)[0])
+        del learners
     centre, matrix = _whitening(points)
+    del points
     whitened = [_whitened(side, centre, matrix, centres) for side in sides]
     cosines, nearest = _nearest(whitened[0], whitened[-1], count)
+    del whitened  # As large as all the vectors.
     background = _background(cosines, nearest)[:, None]
     scores = np.minimum(1, (cosines - background) / np.maximum(1 - background, 1e-3))
     if others is None:
