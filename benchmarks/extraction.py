@@ -80,15 +80,23 @@ def clip_retrieval(space):
     row("clip-retrieval inference", theirs := _clip_retrieval(space, source), theirs / ours)
 
 
-def tolerance(space):
-    """`fast` against `exact`, which the tests hold to open_clip. The environment can hold torch to AVX2."""
+def _tolerance(space, name, exact):
+    """`fast` against `exact`, which the tests hold to open_clip."""
+    run = featurestore("embed", store := space.fresh("speed.zarr"), space.images(name), "--name", name)
+    cosines = np.vecdot(fs.read(store, name).vectors, fs.read(exact, name).vectors)
+    compute = fs.info(store).cache["images"].runtimes[0]["compute"]
     header("Cosine to fp32", "Computed in", "Seconds", "Mean", "Least")
-    fs.embed(space.work / "planted-exact.zarr", space.images("planted"), name="planted", precision="exact")
-    for name, exact in {"planted": space.work / "planted-exact.zarr", "eurosat": space.eurosat()}.items():
-        run = featurestore("embed", store := space.fresh("speed.zarr"), space.images(name), "--name", name)
-        cosines = np.vecdot(fs.read(store, name).vectors, fs.read(exact, name).vectors)
-        compute = fs.info(store).cache["images"].runtimes[0]["compute"]
-        row(name, compute, run.seconds, f"{cosines.mean():.5f}", f"{cosines.min():.5f}")
+    row(name, compute, run.seconds, f"{cosines.mean():.5f}", f"{cosines.min():.5f}")
+
+
+def photos_tolerance(space):
+    exact = space.work / "planted-exact.zarr"
+    fs.embed(exact, space.images("planted"), name="planted", precision="exact")
+    _tolerance(space, "planted", exact)
+
+
+def eurosat_tolerance(space):
+    _tolerance(space, "eurosat", space.eurosat())
 
 
 def ten_more(space):

@@ -4,13 +4,35 @@ from abuse import abuse
 from analysis import eurosat, imagenet, million, startup, ten_million
 from evaluation import evaluate, large_audit, measures
 from explorer import explorer
-from extraction import clip_retrieval, decoding_rate, gpu, large_photos, new_texts, photos, ten_more, texts, tolerance
+from extraction import (
+    clip_retrieval,
+    decoding_rate,
+    eurosat_tolerance,
+    gpu,
+    large_photos,
+    new_texts,
+    photos,
+    photos_tolerance,
+    ten_more,
+    texts,
+)
 from service import service
 from upkeep import appends, exports, sync
 from verbs import verbs_large, verbs_small
 from workspace import run_parts
 
 if __name__ == "__main__":
-    encoding = (photos, tolerance, clip_retrieval, ten_more, large_photos, new_texts, texts, decoding_rate, gpu)
+    encoding = (
+        photos,
+        photos_tolerance,
+        eurosat_tolerance,
+        clip_retrieval,
+        ten_more,
+        large_photos,
+        new_texts,
+        texts,
+        decoding_rate,
+        gpu,
+    )
     analysing = (startup, eurosat, imagenet, million, ten_million, evaluate, large_audit, verbs_small, verbs_large)
     run_parts(__doc__, *encoding, measures, *analysing, sync, appends, exports, service, explorer, abuse)

@@ -1,10 +1,14 @@
-"""The products that follow a norm, 7 of every 12, in 8 bits on an x86 CPU. It needs no calibration images.
+"""The products that follow a norm, in 8 bits on an x86 CPU. It needs no calibration images.
 
 The residual stream is turned by a fixed rotation, which folds into the weights. That spreads its few huge channels over
 all, so a normed token is close to a standard normal sample, whatever the image. One scale then fits every token, and
-the norm itself does the scaling. The class token, which is the output, stays in floats. So do the other products: they
-would need a scale for each token, which costs what 8 bits save.
+the norm itself does the scaling.
+
+Three things stay in floats. The class token is the output. The early MLPs cause nearly all of the worst images' error.
+The products that follow no norm would need a scale for each token, which costs what 8 bits save.
 """
+
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -18,6 +22,7 @@ _ZERO = 128
 _LARGEST_WEIGHT = 127
 
 
+@cache
 def _rotation(width: int) -> Tensor:
     """Orthogonal, and it leaves the vector of ones as it is, so that it commutes with a layer norm."""
     ones = torch.full((width, 1), width**-0.5)
@@ -26,11 +31,19 @@ def _rotation(width: int) -> Tensor:
     return first @ second.T + ones @ ones.T
 
 
+def _has_vnni() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_vnni"]
+
+
+def early_blocks(count: int) -> int:
+    """How many of the first blocks keep their MLP in floats. Without VNNI the weights are coarser, so more do."""
+    return count // 4 if _has_vnni() else count // 2
+
+
 def _weight_steps(weight: Tensor) -> Tensor:
     """Without VNNI, the CPU adds each pair of neighbouring products in 16 bits, so a pair of weights must fit too."""
     largest = weight.abs().amax(dim=1)
-    has_vnni = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_vnni"]
-    if not has_vnni:
+    if not _has_vnni():
         largest = torch.maximum(largest, (weight[:, ::2] + weight[:, 1::2]).abs().amax(dim=1))
     return largest.clamp_min(torch.finfo().tiny) / _LARGEST_WEIGHT
 
@@ -48,21 +61,36 @@ class _Int8Linear:
         return torch.ops.onednn.qlinear_pointwise(levels, step, zero, *self._matrix, *self._output)
 
 
-class Int8Arithmetic(TorchArithmetic):
-    """For streams of shape (n, tokens, width) with the class token first. `dtype` is for what stays in floats."""
+class RotatedArithmetic(TorchArithmetic):
+    """Floats, on the rotated stream."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype, width: int) -> None:
         super().__init__(device, dtype)
         rotation = _rotation(width)
         self._turn, self._turn_back = (Linear(matrix, None, torch.float32) for matrix in (rotation.T, rotation))
-        self._gain = torch.full((width,), _STEPS_A_DEVIATION)
-        self._shift = torch.full((width,), _ZERO + 0.5)  # The cast rounds down.
 
     def enter(self, x: Tensor) -> Tensor:
         return self._turn(x)
 
     def leave(self, x: Tensor) -> Tensor:
         return self._turn_back(x)
+
+    def writer(self, product: Layer) -> Step:
+        weight, bias = map(self.array, product)
+        return Linear(self._turn(weight.T).T, self._turn(bias[None])[0], self.dtype)
+
+    def _folded(self, norm: Layer, product: Layer) -> tuple[Tensor, Tensor]:
+        """The weight and bias of a product that takes in the norm's gains and shifts, and the rotation."""
+        gain, shift, weight, bias = map(self.array, (*norm, *product))
+        return self._turn(weight * gain), bias + weight @ shift
+
+    def reader(self, norm: Layer, product: Layer, activation: str = "none") -> Step:
+        multiply = Linear(*self._folded(norm, product), self.dtype, activation)
+        return lambda x: multiply(F.layer_norm(x, x.shape[-1:], eps=NORM_EPSILON))
+
+
+class Int8Arithmetic(RotatedArithmetic):
+    """For streams of shape (n, tokens, width) with the class token first. `dtype` is for what stays in floats."""
 
     def pixel_reader(self, product: Layer) -> Step:
         """Pixels are bytes already. A second product makes up for the rounding of the weights."""
@@ -72,21 +100,18 @@ class Int8Arithmetic(TorchArithmetic):
         coarse, fine = _Int8Linear(weight, bias, torch.float32), _Int8Linear(rest, None, torch.float32)
         return lambda pixels: coarse(pixels, 1.0, 0).add_(fine(pixels, 1.0, 0))
 
-    def writer(self, product: Layer) -> Step:
-        weight, bias = map(self.array, product)
-        return Linear(self._turn(weight.T).T, self._turn(bias[None])[0], self.dtype)
-
     def reader(self, norm: Layer, product: Layer, activation: str = "none") -> Step:
-        gain, shift, weight, bias = map(self.array, (*norm, *product))
-        weight, bias = self._turn(weight * gain), bias + weight @ shift
+        weight, bias = self._folded(norm, product)
         in_floats = Linear(weight, bias, self.dtype, activation)
         in_bytes = _Int8Linear(weight, bias, self.dtype, activation)
+        width = weight.shape[1:]
+        gain, shift = torch.full(width, _STEPS_A_DEVIATION), torch.full(width, _ZERO + 0.5)  # The cast rounds down.
 
         def step(x: Tensor) -> Tensor:
-            first = in_floats(F.layer_norm(x[:, :1], gain.shape, eps=NORM_EPSILON))
+            first = in_floats(F.layer_norm(x[:, :1], width, eps=NORM_EPSILON))
             if x.shape[1] == 1:
                 return first
-            levels = F.layer_norm(x, gain.shape, self._gain, self._shift, NORM_EPSILON).clamp_(0, 255).to(torch.uint8)
+            levels = F.layer_norm(x, width, gain, shift, NORM_EPSILON).clamp_(0, 255).to(torch.uint8)
             result = in_bytes(levels, 1 / _STEPS_A_DEVIATION, _ZERO)
             result[:, :1] = first
             return result

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub
@@ -138,6 +139,17 @@ print(product(torch.full((64, 64), 255, dtype=torch.uint8), 1.0, 0).min().item()
     held = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
     done = subprocess.run([sys.executable, "-c", script], env=held, capture_output=True, check=True)
     assert float(done.stdout) == pytest.approx(64 * 255, rel=0.01)
+
+
+def test_the_most_sensitive_photos_keep_a_margin_to_the_tolerance(data, tmp_path):
+    """With the early MLPs in 8 bits too, the first of these falls to about 0.997."""
+    wanted = ["1536.jpg", "0325.jpg", "0456.jpg", "1985.jpg"]
+    with tarfile.open(data / "planted/images.tar.xz", "r|xz") as archive:
+        archive.extractall(tmp_path, (member for member in archive if member.name in wanted), filter="data")
+    photos = [Image.open(tmp_path / name).convert("RGB") for name in wanted]
+    exact, encoder = encode(load(), photos), ClipEncoder("ViT-B-32/openai", device="cpu")
+    encode(encoder, photos * 4)
+    assert cosines(encode(encoder, photos), exact).min() >= 0.9985
 
 
 def test_a_missing_private_operation_gives_way_to_the_plain_path(tiny_model, pictures, monkeypatch):

@@ -11,7 +11,7 @@ import numpy as np
 
 from featurestore.encoders.clip import catalogue
 from featurestore.encoders.clip.tokenizer import END, tokenize
-from featurestore.encoders.clip.transformer import Arithmetic, Layer, blocks
+from featurestore.encoders.clip.transformer import Arithmetic, Block, Layer, block_prefixes
 from featurestore.encoders.clip.weights import Weights
 from featurestore.encoders.identity import Identity
 from featurestore.vectors import Mask, Vectors
@@ -77,7 +77,7 @@ class TextTower:
         self._arithmetic = arithmetic
         self._heads = catalogue.settings(identity, "text").get("heads", _DEFAULT_HEADS)
         self._tokens, self._positions = weights["token_embedding.weight"], weights["positional_embedding"]
-        self._blocks = blocks(arithmetic, weights, "", identity.activation)
+        self._blocks = [Block(arithmetic, weights, prefix, identity.activation) for prefix in block_prefixes(weights)]
         self._norm = arithmetic.norm(Layer.named(weights, "ln_final."))
         self._projection = arithmetic.array(weights["text_projection"])
 

@@ -53,13 +53,15 @@ class Arithmetic(Protocol):
 
 
 class Block:
-    def __init__(self, arithmetic: Arithmetic, weights: Weights, prefix: str, activation: str) -> None:
+    def __init__(
+        self, arithmetic: Arithmetic, weights: Weights, prefix: str, activation: str, for_mlp: Arithmetic | None = None
+    ) -> None:
         def layer(name: str) -> Layer:
             return Layer.named(weights, prefix + name)
 
         self.project = arithmetic.reader(layer("ln_1."), layer("attn.in_proj_"))
         self._out = arithmetic.writer(layer("attn.out_proj."))
-        self._mlp = arithmetic.mlp(layer("ln_2."), layer("mlp.c_fc."), layer("mlp.c_proj."), activation)
+        self._mlp = (for_mlp or arithmetic).mlp(layer("ln_2."), layer("mlp.c_fc."), layer("mlp.c_proj."), activation)
 
     def finish(self, x: Array, attended: Array) -> Array:
         x = x + self._out(attended)
@@ -67,7 +69,6 @@ class Block:
         return x
 
 
-def blocks(arithmetic: Arithmetic, weights: Weights, tower: str, activation: str) -> list[Block]:
-    prefixes = (f"{tower}transformer.resblocks.{number}." for number in count())
-    present = takewhile(lambda prefix: f"{prefix}ln_1.weight" in weights, prefixes)
-    return [Block(arithmetic, weights, prefix, activation) for prefix in present]
+def block_prefixes(weights: Weights, tower: str = "") -> list[str]:
+    names = (f"{tower}transformer.resblocks.{number}." for number in count())
+    return list(takewhile(lambda prefix: f"{prefix}ln_1.weight" in weights, names))
