@@ -62,7 +62,6 @@ def photos(space):
     row("release 0.1.0", release, release / ours)
     for name, run in {
         "embed again": lambda: featurestore("embed", space.work / "speed.zarr", source, "--name", "set").seconds,
-        "embed into a store that has the built-in texts": lambda: _embed(space, source),
         "embed --precision exact": lambda: (
             featurestore("embed", space.fresh("exact.zarr"), source, "--name", "set", "--precision", "exact").seconds
         ),

@@ -14,9 +14,10 @@ from featurestore.encoders.clip.weights import Weights
 from featurestore.encoders.identity import Identity, NoEncoderError, Pixels, Precision, Resize
 from featurestore.vectors import Mask, Vectors
 from featurestore_jobs.arithmetic import TorchArithmetic
-from featurestore_jobs.devices import choose_device, fitting_into, in_fitting_batches, quick_dtypes
+from featurestore_jobs.devices import choose_device, fitting_into, in_fitting_batches, quick_float
 from featurestore_jobs.feeding import Feeder, true_fp32
 from featurestore_jobs.image_tower import ImageTower
+from featurestore_jobs.int8 import has_int8
 from featurestore_jobs.vetting import Tower, VettedTower
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class ClipEncoder:
         described = found[0]
         self._weights: Weights = found[1]
         self.identity = catalogue.as_chosen(described, precision=precision, resize=resize)
-        dtypes = [dtype] if dtype else quick_dtypes(self.device, int8=catalogue.is_standard(described, "vision"))
+        dtypes = [dtype] if dtype else self._quick_dtypes()
         with fitting_into(self.device, self.model):
             self._feeder = Feeder(self.device)
             self._images = VettedTower(dtypes if precision == "fast" else [], self._image_tower, self._feeder.run)
@@ -70,6 +71,11 @@ class ClipEncoder:
             "compute": str(self._images.dtype).removeprefix("torch."),
             "decoder": f"Pillow {version('pillow')}",
         }
+
+    def _quick_dtypes(self) -> list[torch.dtype]:
+        """The number formats that are quicker than fp32 here, the quickest first."""
+        dtypes = [torch.int8] if catalogue.is_standard(self.identity, "vision") and has_int8(self.device) else []
+        return [dtype for dtype in (*dtypes, quick_float(self.device)) if dtype != torch.float32]
 
     def _image_tower(self, dtype: torch.dtype) -> Tower:
         if self._stock and not catalogue.is_standard(self.identity, "vision"):

@@ -50,13 +50,6 @@ def quick_float(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_bf16 else torch.float32
 
 
-def quick_dtypes(device: torch.device, *, int8: bool) -> list[torch.dtype]:
-    """The number formats that are quicker than fp32 here, the quickest first. `int8` says if the model allows it."""
-    is_x86 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    dtypes = [torch.int8] if int8 and is_x86 else []
-    return dtypes if quick_float(device) == torch.float32 else [*dtypes, quick_float(device)]
-
-
 def is_out_of_memory(error: BaseException) -> bool:
     """torch has a type for this only on CUDA. For MPS, the CPU and CUDA's libraries, it has just the wording."""
     wordings = ("out of memory", "can't allocate memory", "not enough memory", "_ALLOC_FAILED")

@@ -10,7 +10,7 @@ from featurestore.encoders.clip.weights import Weights
 from featurestore.encoders.identity import Identity, Preprocessing
 from featurestore_jobs.arithmetic import TorchArithmetic
 from featurestore_jobs.devices import quick_float
-from featurestore_jobs.int8 import Int8Arithmetic, RotatedArithmetic, early_blocks
+from featurestore_jobs.int8 import EARLY_SHARE, Int8Arithmetic, RotatedArithmetic
 
 _DEFAULT_HEAD_WIDTH = 64
 
@@ -25,10 +25,10 @@ def _patch_layer(weights: Weights, preprocessing: Preprocessing) -> Layer:
 class ImageTower:
     def __init__(self, weights: Weights, identity: Identity, device: torch.device, dtype: torch.dtype) -> None:
         width, _, self._patch, _ = weights["visual.conv1.weight"].shape
-        arithmetic, early_mlps = TorchArithmetic(device, dtype), None
+        arithmetic = for_early = TorchArithmetic(device, dtype)
         if dtype == torch.int8:
             arithmetic = Int8Arithmetic(device, quick_float(device), width)
-            early_mlps = RotatedArithmetic(device, quick_float(device), width)
+            for_early = RotatedArithmetic(device, quick_float(device), width)
         self._arithmetic = arithmetic
         self._heads = width // catalogue.settings(identity, "vision").get("head_width", _DEFAULT_HEAD_WIDTH)
         self._class_token, self._positions, self._projection = (
@@ -37,9 +37,9 @@ class ImageTower:
         self._embed = arithmetic.pixel_reader(_patch_layer(weights, identity.preprocessing))
         self._first_norm = arithmetic.norm(Layer.named(weights, "visual.ln_pre."))
         prefixes = block_prefixes(weights, "visual.")
-        early = prefixes[: early_blocks(len(prefixes))]
+        early = prefixes[: int(EARLY_SHARE * len(prefixes))]
         self._blocks = [
-            Block(arithmetic, weights, prefix, identity.activation, early_mlps if prefix in early else None)
+            Block(for_early if prefix in early else arithmetic, weights, prefix, identity.activation)
             for prefix in prefixes
         ]
         self._last_norm = arithmetic.norm(Layer.named(weights, "visual.ln_post."))

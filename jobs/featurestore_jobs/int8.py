@@ -1,10 +1,10 @@
-"""The products that follow a norm, in 8 bits on an x86 CPU. It needs no calibration images.
+"""The products that follow a norm, in 8 bits on an x86 CPU with VNNI. It needs no calibration images.
 
 The residual stream is turned by a fixed rotation, which folds into the weights. That spreads its few huge channels over
 all, so a normed token is close to a standard normal sample, whatever the image. One scale then fits every token, and
 the norm itself does the scaling.
 
-Three things stay in floats. The class token is the output. The early MLPs cause nearly all of the worst images' error.
+Three things stay in floats. The class token is the output. The early blocks cause nearly all of the worst images' error.
 The products that follow no norm would need a scale for each token, which costs what 8 bits save.
 """
 
@@ -19,6 +19,8 @@ from featurestore_jobs.arithmetic import Linear, TorchArithmetic, onednn_options
 
 _STEPS_A_DEVIATION = 30.0  # So values are clipped at 4.3 deviations.
 _ZERO = 128
+EARLY_SHARE = 0.25
+"""Of the blocks, those that stay in floats."""
 _LARGEST_WEIGHT = 127
 
 
@@ -31,21 +33,8 @@ def _rotation(width: int) -> Tensor:
     return first @ second.T + ones @ ones.T
 
 
-def _has_vnni() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_vnni"]
-
-
-def early_blocks(count: int) -> int:
-    """How many of the first blocks keep their MLP in floats. Without VNNI the weights are coarser, so more do."""
-    return count // 4 if _has_vnni() else count // 2
-
-
 def _weight_steps(weight: Tensor) -> Tensor:
-    """Without VNNI, the CPU adds each pair of neighbouring products in 16 bits, so a pair of weights must fit too."""
-    largest = weight.abs().amax(dim=1)
-    if not _has_vnni():
-        largest = torch.maximum(largest, (weight[:, ::2] + weight[:, 1::2]).abs().amax(dim=1))
-    return largest.clamp_min(torch.finfo().tiny) / _LARGEST_WEIGHT
+    return weight.abs().amax(dim=1).clamp_min(torch.finfo().tiny) / _LARGEST_WEIGHT
 
 
 class _Int8Linear:
@@ -59,6 +48,17 @@ class _Int8Linear:
 
     def __call__(self, levels: Tensor, step: float, zero: int) -> Tensor:
         return torch.ops.onednn.qlinear_pointwise(levels, step, zero, *self._matrix, *self._output)
+
+
+def has_int8(device: torch.device) -> bool:
+    """Found by trying, since the operations are private to torch. Without VNNI, their sums saturate at 16 bits."""
+    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return False
+    ones, largest = torch.ones(64, 64), torch.full((64, 64), 255, dtype=torch.uint8)
+    try:
+        return torch.allclose(_Int8Linear(ones, None, torch.float32)(largest, 1.0, 0), largest.float() @ ones)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 class RotatedArithmetic(TorchArithmetic):

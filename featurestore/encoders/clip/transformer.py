@@ -53,15 +53,13 @@ class Arithmetic(Protocol):
 
 
 class Block:
-    def __init__(
-        self, arithmetic: Arithmetic, weights: Weights, prefix: str, activation: str, for_mlp: Arithmetic | None = None
-    ) -> None:
+    def __init__(self, arithmetic: Arithmetic, weights: Weights, prefix: str, activation: str) -> None:
         def layer(name: str) -> Layer:
             return Layer.named(weights, prefix + name)
 
         self.project = arithmetic.reader(layer("ln_1."), layer("attn.in_proj_"))
         self._out = arithmetic.writer(layer("attn.out_proj."))
-        self._mlp = (for_mlp or arithmetic).mlp(layer("ln_2."), layer("mlp.c_fc."), layer("mlp.c_proj."), activation)
+        self._mlp = arithmetic.mlp(layer("ln_2."), layer("mlp.c_fc."), layer("mlp.c_proj."), activation)
 
     def finish(self, x: Array, attended: Array) -> Array:
         x = x + self._out(attended)
