@@ -110,11 +110,11 @@ def optional_texts(view: View, *, load_model: bool = True) -> Texts:
 
 
 def cache_sentences(view: View, *, load_model: bool = True) -> None:
-    """So that a first `explain` needs no torch."""
+    """So that a first `explain` needs no model."""
     texts = [*dataset_sentences(view), *vocabulary()]
     if load_model or view.store.encoder or are_cached(view, texts):
         with suppress(NoEncoderError):
             vectors_for(view, texts, [view.version.dataset])
             return
     command = _embed_text(view, view.version.dataset)
-    notice(f"For teammates without torch, cache the sentences that describe it with {command}.")
+    notice(f"So that teammates need not download the model, cache the sentences that describe it with {command}.")

@@ -4,8 +4,8 @@ The residual stream is turned by a fixed rotation, which folds into the weights.
 all, so a normed token is close to a standard normal sample, whatever the image. One scale then fits every token, and
 the norm itself does the scaling.
 
-Three things stay in floats. The class token is the output. The early blocks cause nearly all of the worst images' error.
-The products that follow no norm would need a scale for each token, which costs what 8 bits save.
+Three things stay in floats. The class token is the output. The early blocks cause nearly all of the worst images'
+error. The products that follow no norm would need a scale for each token, which costs what 8 bits save.
 """
 
 from functools import cache
