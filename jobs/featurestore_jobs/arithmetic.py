@@ -98,12 +98,14 @@ class TorchArithmetic:
         return lambda x: write(read(x)).float().div_(QUICK_GELU)
 
     def attend(self, qkv: Tensor, heads: int, *, queries: int | None = None, hidden: Tensor | None = None) -> Tensor:
-        q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-        q = q[:, :, :queries]
-        is_short = k.shape[2] <= _FEW_TOKENS and hidden is None
+        parts = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        is_short = qkv.shape[1] <= _FEW_TOKENS and hidden is None
         if is_short and self.device.type == "cpu" and self.dtype == torch.bfloat16:
-            # Here two plain products take 60% of the time of the fused kernel.
-            attended = (q @ k.mT).mul_(q.shape[-1] ** -0.5).softmax(-1) @ v
+            # Here two plain products take 40% of the time of the fused kernel. The softmax is quicker in fp32.
+            q, k, v = parts.contiguous()
+            scores = (q[:, :, :queries] @ k.mT).float().mul_(q.shape[-1] ** -0.5)
+            attended = scores.softmax(-1).to(v.dtype) @ v
         else:
-            attended = F.scaled_dot_product_attention(q, k, v, hidden)
+            q, k, v = parts
+            attended = F.scaled_dot_product_attention(q[:, :, :queries], k, v, hidden)
         return attended.transpose(1, 2).flatten(2)

@@ -5,7 +5,8 @@ all, so a normed token is close to a standard normal sample, whatever the image.
 the norm itself does the scaling.
 
 Three things stay in floats. The class token is the output. The early blocks cause nearly all of the worst images'
-error. The products that follow no norm would need a scale for each token, which costs what 8 bits save.
+error. The products that follow no norm miss the tolerance with one scale, and a scale for each token costs what 8 bits
+save.
 """
 
 from functools import cache
