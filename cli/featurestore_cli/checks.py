@@ -47,16 +47,14 @@ def _show_metrics(result: "Comparison") -> None:
         rows.append([name, metric(one.before, name), metric(one.after, name), *changes])
     if rows:
         table(["metric", "before", "after", "change", "95% from", "to"], rows)
+        say("These are in percent, but AURC and AUGRC are × 1000.")
 
 
-def _show_classes(result: "Comparison", *, graded: bool) -> None:
-    def level(value: float) -> str:
-        return f"{value:.3g}" if graded else metric(value)
-
+def _show_classes(result: "Comparison") -> None:
     moved = [one for one in result.classes if one.after != one.before]
     if moved:
         say()
-        rows = ([one.label, one.rows, level(one.before), level(one.after)] for one in moved[:_SHOWN])
+        rows = ([one.label, one.rows, f"{one.before:.3g}", f"{one.after:.3g}"] for one in moved[:_SHOWN])
         table(["label", "images", f"{result.outcome} before", "after"], rows)
 
 
@@ -94,7 +92,7 @@ def _show_comparison(result: "Comparison") -> None:
         interval = "" if mean.low is None else f" (95% interval {mean.low:+.3g} to {mean.high:+.3g})"
         say(f"Mean {result.outcome} went from {mean.before:.4g} to {mean.after:.4g}: {mean.change:+.3g}{interval}.")
     _show_metrics(result)
-    _show_classes(result, graded=graded)
+    _show_classes(result)
     _show_flips(result, graded=graded)
     _show_slices(result)
     say()

@@ -74,8 +74,8 @@ def run() -> NoReturn:
     if len(sys.argv) == 1:
         sys.argv.append("--help")
 
-    def report(error: str) -> None:
-        print(f"Error: {inert(error)}", file=sys.stderr, flush=True)
+    def report(error: str, prefix: str = "Error: ") -> None:
+        print(f"{prefix}{inert(error)}", file=sys.stderr, flush=True)
         if "--json" in sys.argv:
             print(json.dumps({"error": error, "notices": notices.given}), flush=True)
 
@@ -85,7 +85,7 @@ def run() -> NoReturn:
         report(f"{type(unexpected).__name__}: {unexpected}")
         raise
     if status == _INTERRUPTED:  # All is saved by now, and a thread may be deep in a long batch.
-        report("Stopped.")
+        report("Stopped.", prefix="")
         os._exit(status)
     if error:
         report(error)

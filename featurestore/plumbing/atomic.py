@@ -5,10 +5,13 @@ import re
 import secrets
 import shutil
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+_LONGEST_STEM = 48  # Characters, of up to four bytes each.
 
 
 def flush(path: Path) -> None:
@@ -65,10 +68,17 @@ def make_folder(folder: Path, permissions: Permissions | None = None) -> None:
         flush(folder.parent)
 
 
+def _draft_prefix(path: Path) -> str:
+    """A long name would leave no room for the rest. Its hash keeps it apart from others that begin alike."""
+    if len(path.name) <= _LONGEST_STEM:
+        return f".{path.name}."
+    return f".{path.name[:_LONGEST_STEM]}-{zlib.crc32(os.fsencode(path.name)):08x}."
+
+
 def remove_drafts(path: Path) -> None:
     """Those that killed writers of a file have left. No other writer of it may be at work."""
     for draft in path.parent.glob(".*.tmp"):
-        if re.fullmatch(rf"\.{re.escape(path.name)}\.[0-9a-f]{{12}}\.tmp", draft.name):
+        if re.fullmatch(rf"{re.escape(_draft_prefix(path))}[0-9a-f]{{12}}\.tmp", draft.name):
             draft.unlink()
 
 
@@ -76,7 +86,7 @@ def remove_drafts(path: Path) -> None:
 def replacing(path: Path, permissions: Permissions | None = None) -> Iterator[Path]:
     """A temporary name for a file or folder, which becomes `path` if the block succeeds."""
     make_folder(path.parent, permissions)
-    draft = path.with_name(f".{path.name[:64]}.{secrets.token_hex(6)}.tmp")
+    draft = path.with_name(f"{_draft_prefix(path)}{secrets.token_hex(6)}.tmp")
     try:
         yield draft
         flush(draft)

@@ -39,7 +39,7 @@ def web_client(address: str, *, token: str | None, variable: str) -> httpx.Clien
         base_url=url,
         headers={"Authorization": f"Bearer {token}"} if token else {},
         timeout=httpx.Timeout(600, connect=5),
-        trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),
+        trust_env=not is_loopback(url.host),
     )
 
 

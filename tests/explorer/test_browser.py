@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 import featurestore as fs
@@ -170,6 +171,19 @@ def test_one_image_shows_orcas_concepts_and_its_neighbours(visit, url, given):
     assert page.locator(".large > img").evaluate("image => image.decode().then(() => image.naturalWidth)") > 160
     nearest = fs.search(given["store"], "photos", id=id, k=2).hits[1].id
     expect(page.locator(".neighbours [data-id]").first).to_have_attribute("data-id", nearest)
+
+
+def test_a_segmenters_image_is_shown_with_both_masks(visit, store):
+    ids = fs.read(store, "photos").table["id"].to_pylist()
+    for at, id in enumerate(ids):
+        for kind, edge in (("truth", 8), ("predicted", 8 + at % 4)):
+            Path(kind, id).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(np.tile(np.arange(16) < edge, (16, 1)).astype(np.uint8)).save(Path(kind, id))
+    fs.evaluate_masks("truth", "predicted", out="masks.csv")
+    with explorer("store.zarr", "--predictions", "masks.csv", "--truth", "truth", "--predicted", "predicted") as url:
+        masks = visit(f"{url}&tab=images&image={ids[3]}").locator(".masks figure")
+        expect(masks).to_have_text(["truth", "predicted"])
+        assert len(set(masks.locator("img").evaluate_all("images => images.map(image => image.src)"))) == 2
 
 
 def test_editing_a_concept_changes_the_metrics_and_shows_the_flips(visit, url, given):

@@ -14,6 +14,7 @@ import featurestore as fs
 from fakes import CONCEPTS, ColourEncoder, picture, text_vector, vector_of, write
 from featurestore import limits
 from featurestore.errors import FeaturestoreError, UsageError
+from featurestore.plumbing.http import web_client
 from servers import served
 
 
@@ -106,6 +107,13 @@ def test_new_texts_are_stored_unless_read_only(store, read_only):
         ).raise_for_status()
     assert (store.objects.list("") == before) == read_only
     assert fs.embed_text(store, texts=["a new text"]).encoded == read_only
+
+
+@pytest.mark.parametrize(
+    ("host", "may_use_a_proxy"), [("localhost", False), ("127.0.1.1", False), ("[::1]", False), ("store.test", True)]
+)
+def test_a_token_for_this_machine_goes_through_no_proxy(host, may_use_a_proxy):
+    assert web_client(f"http://{host}:8000", token="secret", variable="TOKEN").trust_env == may_use_a_proxy
 
 
 def test_other_addresses_need_a_token(store, serve, monkeypatch):

@@ -105,7 +105,7 @@ featurestore_cli.main.run()
     )
     wait_until(Path("stuck").exists)
     process.send_signal(signal.SIGINT)
-    assert (process.communicate(timeout=60)[1].split()[-1], process.returncode) == ("Stopped.", 130)
+    assert (process.communicate(timeout=60)[1].splitlines()[-1], process.returncode) == ("Stopped.", 130)
     assert fs.embed(store, "many", name="many").cached == 40
 
 

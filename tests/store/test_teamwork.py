@@ -18,6 +18,7 @@ import pytest
 import featurestore as fs
 from fakes import CONCEPTS, ColourEncoder, picture, write
 from featurestore.errors import FeaturestoreError
+from featurestore.plumbing import atomic
 from featurestore.store import versions
 from featurestore.store.backends.folder import Folder
 from stores import age, cells, folder, import_rows, opened, paths
@@ -48,6 +49,15 @@ def test_other_data_in_and_beside_an_hdf5_store_is_kept():
     with h5py.File("store.h5") as file:
         table = file["datasets/mine/table"]
         assert (table[:].tolist(), table.attrs["unit"], file.attrs["owner"]) == (np.eye(3).tolist(), "m", "me")
+
+
+@pytest.mark.parametrize("stem", ["store", "a-long-name-" * 20])
+def test_only_a_files_own_drafts_are_removed(stem):
+    own, other = Path(f"{stem}.h5"), Path(f"{stem}2.h5")
+    killed = [atomic.replacing(path) for path in (own, other)]
+    drafts = [write(writer.__enter__(), "half") for writer in killed]
+    atomic.remove_drafts(own)
+    assert [draft.exists() for draft in drafts] == [False, True]
 
 
 @pytest.mark.parametrize("address", ["store.zarr", "store.h5"])
