@@ -108,8 +108,8 @@ def _commands(space, count):
         "score --predictions": ["score", address, "set", "--predictions", predictions],
         "explain": ["explain", address, "set", "--predictions", predictions],
         "cluster": ["cluster", address, "set"],
-        "search, building the index": ["search", address, "set", "--id", "7.jpg"],
         "search": ["search", address, "set", "--id", "7.jpg"],
+        "search again": ["search", address, "set", "--id", "7.jpg"],
         "export": ["export", address, "set", space.fresh("exported.zarr")],
         "sync": ["sync", address, space.fresh("copy.zarr")],
     }

@@ -74,10 +74,10 @@ def served(store, **options):
 
 
 @contextmanager
-def explorer(*arguments):
+def explorer(*arguments, command=COMMAND):
     """The explorer's address, while its command runs. A later --port wins."""
-    command = [COMMAND, "explore", "--port", "0", "--no-browser", "--json", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    words = [command, "explore", "--port", "0", "--no-browser", "--json", *map(str, arguments)]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
         try:
             yield json.loads(process.stdout.readline())["url"]
         finally:

@@ -3,11 +3,15 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
+
+from servers import explorer
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -43,6 +47,16 @@ def test_the_main_job_runs_from_an_install(programs, store, source, tmp_path):
     analyse(programs)
     run(programs / "pip", "install", f"featurestore[extract] @ {place}")
     assert json.loads(run(programs / "featurestore", "demo", "--json"))["embed"]["encoded"] == 288
+
+
+def test_an_install_without_torch_encodes_a_new_text_and_explores(programs, demo):
+    """Without the extra `extract`, nothing holds back the newest tokenizers and hub client."""
+    run(programs / "pip", "install", f"{ROOT}[serve]")
+    store = shutil.copytree(demo[0] / "features.zarr", "demo.zarr")
+    found = json.loads(run(programs / "featurestore", "search", store, "photos", "a tabby's whiskers", "--json"))
+    assert found["hits"][0]["id"].startswith("cat/")
+    with explorer(store, command=programs / "featurestore") as url:
+        assert "static/main.js" in httpx.get(url, trust_env=False).text
 
 
 @pytest.mark.parametrize(("image", "module"), [("analyzer", "IndexFlat"), ("cuda", "StandardGpuResources")])
