@@ -5,11 +5,12 @@ import re
 import secrets
 import shutil
 import stat
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from featurestore.plumbing.sealing import checksum
 
 _LONGEST_STEM = 48  # Characters, of up to four bytes each.
 
@@ -72,7 +73,7 @@ def _draft_prefix(path: Path) -> str:
     """A long name would leave no room for the rest. Its hash keeps it apart from others that begin alike."""
     if len(path.name) <= _LONGEST_STEM:
         return f".{path.name}."
-    return f".{path.name[:_LONGEST_STEM]}-{zlib.crc32(os.fsencode(path.name)):08x}."
+    return f".{path.name[:_LONGEST_STEM]}-{checksum(os.fsencode(path.name))[:8]}."
 
 
 def remove_drafts(path: Path) -> None:
