@@ -67,7 +67,7 @@ def evaluate(space):
 def measures(space):
     files = sorted(space.images("planted").glob("*.jpg"))
     recipe = Preprocessing((224, 224), "crop", "bicubic", (), ())
-    pixels = [prepare(file.read_bytes(), recipe).pixels for file in files[:200]]
+    pixels = [prepare(file.read_bytes(), recipe) for file in files[:200]]
     seconds = best_seconds(lambda: [measure(one, 1, 1) for one in pixels]) * len(files) / len(pixels)
     whole = featurestore("embed", space.fresh("speed.zarr"), space.images("planted"), "--name", "set").seconds
     print(f"\nThe measures take {seconds:.2f} s of one core: {seconds / whole:.1%} of embed's {whole:.0f} s.")

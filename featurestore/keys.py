@@ -66,8 +66,15 @@ def _sorted_tags(keys: Keys) -> NDArray[np.uint64]:
 class KeyIndex:
     """Finds the first place of a key among up to 2³² others, in 8 bytes a key beside the keys."""
 
-    def __init__(self, keys: Keys) -> None:
-        self.keys, self._tags = keys, _sorted_tags(keys)
+    def __init__(self, keys: Keys, tags: NDArray[np.uint64] | None = None) -> None:
+        """`tags` are those of another index of the same keys."""
+        self.keys, self.tags = keys, _sorted_tags(keys) if tags is None else tags
+
+    def __contains__(self, key: bytes) -> bool:
+        """For one key, many times as fast as `has`."""
+        start = int.from_bytes(key[:4], "little") << int(_PLACE_BITS)
+        low, high = self.tags.searchsorted(np.uint64(start)), self.tags.searchsorted(start | _PLACE, "right")
+        return bool(low < high) and key in self.keys[self.tags[low:high] & _PLACE].tolist()
 
     def has(self, keys: Keys) -> Mask:
         return self.find(keys) >= 0
@@ -82,10 +89,10 @@ class KeyIndex:
     def _find(self, keys: Keys) -> Indices:
         places, tags = np.full(len(keys), -1), _sorted_tags(keys)
         rows, starts = (tags & _PLACE).view(np.int64), tags & ~_PLACE
-        at = np.searchsorted(self._tags, starts)
-        while len(self._tags) and len(rows):
-            met = self._tags.take(at, mode="clip")
-            possible = (at < len(self._tags)) & (met & ~_PLACE == starts)
+        at = np.searchsorted(self.tags, starts)
+        while len(self.tags) and len(rows):
+            met = self.tags.take(at, mode="clip")
+            possible = (at < len(self.tags)) & (met & ~_PLACE == starts)
             place = (met & _PLACE).view(np.int64)
             ours, theirs = _halves(self.keys[place]), _halves(keys[rows])
             found = possible & (ours[:, 0] == theirs[:, 0]) & (ours[:, 1] == theirs[:, 1])

@@ -12,7 +12,7 @@ from PIL import Image
 
 from featurestore.encoders.identity import Identity, Preprocessing
 from featurestore.vectors import unit
-from featurestore_jobs import extraction
+from featurestore_jobs.pipeline import extraction
 
 WIDTH = 24
 CONTEXT_WORDS = 20

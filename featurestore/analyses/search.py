@@ -74,7 +74,7 @@ def image_query(view: View, image: PathLike) -> Query:
     except (UnreadableError, OSError) as error:
         raise FeaturestoreError(f"{image} can't be read: {error}.") from error
     encoder = get_encoder(store)
-    pixels = prepare(data, encoder.identity.preprocessing, reading=reading).pixels
+    pixels = prepare(data, encoder.identity.preprocessing, reading=reading)
     return Query(str(image), checked(encoder.encode_images(pixels[None]), encoder))
 
 

@@ -30,6 +30,8 @@ class SourceFile(NamedTuple):
     boxes: tuple[str, ...] = ()
     aspect: float | None = None
     image_column: str | None = None
+    size: int = 0
+    """In bytes, where the listing told."""
 
 
 def is_hidden(id: str) -> bool:

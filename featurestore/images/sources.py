@@ -105,9 +105,9 @@ def _walk(folder: str, below: str, above: tuple[tuple[int, int], ...]) -> Iterat
             if not holds_store(entry.path):
                 yield from _walk(entry.path, id + "/", (*above, here))
         elif id.lower().endswith(SHARD_SUFFIXES) and not is_companion(id):
-            yield SourceFile(id, entry.path, file_stamp(status), shard=True)
+            yield SourceFile(id, entry.path, file_stamp(status), shard=True, size=status.st_size)
         elif is_image(id) or (stat.S_ISREG(status.st_mode) and _begins_like_an_image(entry.path)):
-            yield SourceFile(id, entry.path, file_stamp(status))
+            yield SourceFile(id, entry.path, file_stamp(status), size=status.st_size)
         elif is_companion(id):
             yield Companion(id, entry.path)
 
@@ -121,7 +121,7 @@ def _in_prefix(location: str) -> Iterator[Found]:
                 yield Companion(id, f"{bucket.address}/{path}")
             elif not is_hidden(id) and (is_image(id) or id.lower().endswith(SHARD_SUFFIXES)):
                 stamp = f"{item['ETag']}:{item['Size']}"
-                yield SourceFile(id, f"{bucket.address}/{path}", stamp, shard=not is_image(id))
+                yield SourceFile(id, f"{bucket.address}/{path}", stamp, shard=not is_image(id), size=item["Size"])
 
 
 def _as_on_disk(folder: Path, path: str) -> Path:
@@ -149,7 +149,8 @@ def _from_table(file: Path, patterns: Patterns, roles: Roles) -> Source:
             continue
         image = _as_on_disk(file.parent, path.replace("\\", "/"))
         try:
-            source.files.append(SourceFile(id, str(image), file_stamp(image.stat())))
+            status = image.stat()
+            source.files.append(SourceFile(id, str(image), file_stamp(status), size=status.st_size))
         except OSError as error:
             source.failed.append(Failure(id, f"{error.strerror} (paths start at the table's folder)"))
     return source
@@ -161,7 +162,8 @@ def _lists_paths(file: Path) -> bool:
 
 
 def _one_file(name: str, path: Path) -> SourceFile:
-    return SourceFile(printable(name), str(path), file_stamp(path.stat()), name.lower().endswith(SHARD_SUFFIXES))
+    status, is_shard = path.stat(), name.lower().endswith(SHARD_SUFFIXES)
+    return SourceFile(printable(name), str(path), file_stamp(status), is_shard, size=status.st_size)
 
 
 def _in_braces(location: str) -> tuple[str, list[Found]]:

@@ -35,3 +35,8 @@ class Stock:
         if self._thumbnails:
             anything |= np.array([key not in self.pictured for key in keys.tolist()], bool)
         return Lacks(vector, measures, anything)
+
+    def settled(self) -> KeyIndex:
+        """The keys that lack nothing."""
+        keys = self._measured.keys
+        return KeyIndex(keys[~self.lacks(keys).anything])

@@ -40,6 +40,14 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device(str(name))
 
 
+def other_gpus(device: torch.device) -> list[torch.device]:
+    """`cuda` stands for them all, and `cuda:N` for one."""
+    if device.type != "cuda" or device.index is not None:
+        return []
+    numbers = set(range(torch.cuda.device_count())) - {torch.cuda.current_device()}
+    return [torch.device("cuda", number) for number in sorted(numbers)]
+
+
 def quick_float(device: torch.device) -> torch.dtype:
     """GPUs use fp16, which is as fast there as bf16 and has three more bits. A CPU must have bf16 in hardware."""
     if device.type == "cuda":

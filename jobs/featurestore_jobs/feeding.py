@@ -1,8 +1,9 @@
 """Running a tower on a batch of pixels, so that the device is never idle."""
 
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -15,24 +16,63 @@ from featurestore.vectors import Vectors
 from featurestore_jobs.vetting import Tower
 
 _UPLOAD_ROWS = 256
+_FOR_EVERY_GPU = 1  # cudaHostRegisterPortable
 _LARGEST_REUSED_BLOCK = 31 << 20
 _ROWS_A_CORE, _FEWEST_ROWS_A_CORE = 16, 4
+
+
+class _WithoutTf32:
+    """The setting belongs to the process, so the first thread in changes it and the last one out puts it back."""
+
+    def __init__(self) -> None:
+        backends: Any = torch.backends
+        self._settings = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
+        self._lock, self._threads = threading.Lock(), 0
+        self._before: list[str] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._threads:
+                self._before = [setting.fp32_precision for setting in self._settings]
+                for setting in self._settings:
+                    setting.fp32_precision = "ieee"
+            self._threads += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._threads -= 1
+            if not self._threads:
+                for setting, value in zip(self._settings, self._before, strict=True):
+                    setting.fp32_precision = value
+
+
+_WITHOUT_TF32 = _WithoutTf32()
 
 
 @contextmanager
 def true_fp32() -> Iterator[None]:
     """No TF32, whatever the rest of the process has chosen."""
-    backends: Any = torch.backends
-    settings = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
-    before = [setting.fp32_precision for setting in settings]
+    with _WITHOUT_TF32, torch.inference_mode():
+        yield
+
+
+@contextmanager
+def pinned(memory: Pixels, device: torch.device) -> Iterator[None]:
+    """CUDA copies pinned memory without the CPU. Where the system won't pin it, copies are only slower."""
+    if device.type != "cuda":
+        yield
+        return
+    runtime: Any = torch.cuda.cudart()
+    with torch.cuda.device(device):
+        status = runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, _FOR_EVERY_GPU)
+    if status != runtime.cudaError.success:
+        with suppress(RuntimeError):  # The refusal would be reported by the next kernel.
+            torch.ones(1, device=device)
     try:
-        for setting in settings:
-            setting.fp32_precision = "ieee"
-        with torch.inference_mode():
-            yield
+        yield
     finally:
-        for setting, value in zip(settings, before, strict=True):
-            setting.fp32_precision = value
+        if status == runtime.cudaError.success:
+            runtime.cudaHostUnregister(memory.ctypes.data)
 
 
 class Feeder:
@@ -47,7 +87,7 @@ class Feeder:
 
     def _uploaded(self, piece: Tensor) -> Tensor:
         """Pixels travel as uint8. On CUDA, each piece is pinned and sent while the one before is computed."""
-        if not self._upload:
+        if not self._upload or piece.is_cuda:
             return piece.to(self._device)
         with torch.cuda.stream(self._upload):
             piece = piece.pin_memory().to(self._device, non_blocking=True)
@@ -71,10 +111,26 @@ class Feeder:
         finally:
             torch.set_num_threads(usual)  # A worker's number also becomes that of the process's new threads.
 
-    def run(self, tower: Tower, pixels: Pixels) -> Vectors:
-        batch = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
+    def _wait(self) -> None:
+        """For this thread's work on the device. Any other way of waiting takes a core from the decoders."""
+        if self._upload:
+            done = torch.cuda.Event(blocking=True)
+            done.record(torch.cuda.current_stream(self._device))
+            done.synchronize()
+
+    def upload(self, pixels: Pixels) -> Tensor:
+        """A copy on the device, made beside whatever that is computing. It is complete on return."""
+        with torch.cuda.stream(self._upload):
+            copy = torch.from_numpy(pixels).to(self._device, non_blocking=True, copy=True)
+            self._wait()
+        return copy
+
+    def run(self, tower: Tower, batch: Tensor) -> Vectors:
         if self._device.type == "cpu" and len(batch) >= _FEWEST_ROWS_A_CORE * self._cores:
             parts = self._a_piece_a_core(tower, batch)
         else:
-            parts = [tower(self._uploaded(piece)) for piece in batch.split(_UPLOAD_ROWS)]
-        return F.normalize(torch.cat(parts).float(), dim=-1).cpu().numpy()
+            pieces = [batch] if batch.is_cuda else batch.split(_UPLOAD_ROWS)
+            parts = [tower(self._uploaded(piece)) for piece in pieces]
+        vectors = F.normalize(torch.cat(parts).float(), dim=-1)
+        self._wait()
+        return vectors.cpu().numpy()

@@ -13,8 +13,8 @@ from featurestore.notices import notice
 from featurestore.plumbing.objects import HDF5_SUFFIXES
 from featurestore.store.records import unique_name
 from featurestore.store.store import Store
-from featurestore_jobs import extraction
-from featurestore_jobs.extraction import Extracted, Job
+from featurestore_jobs.pipeline import extraction
+from featurestore_jobs.pipeline.extraction import Extracted, Job
 from featurestore_jobs.ray_cluster import connected
 
 _TASK_FILES = {"cpu": 128, "gpu": 32_768}
@@ -40,7 +40,7 @@ class _Worker:
                 raise FeaturestoreError(f"A Ray worker can't see {address}. Use a bucket or a shared folder.")
             if not files[0].location.startswith("s3://") and not any(Path(f.location).parent.exists() for f in files):
                 raise FeaturestoreError(f"A Ray worker can't see {files[0].location}. Use a bucket or a shared folder.")
-            return extraction.extract(store, files, job, workers=self._cores)
+            return extraction.extract(store, files, job, cores=self._cores)
         except FeaturestoreError as error:
             return error
 

@@ -1,6 +1,7 @@
 """A model as open_clip builds it, for checkpoints outside the catalogue and for towers that aren't standard."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,7 @@ from featurestore_jobs.vetting import Tower
 class StockModel:
     def __init__(self, model: str, device: torch.device, *, activation: str | None) -> None:
         self._device = device
+        self._copies: dict[torch.device, Any] = {}
         self._checkpoint = checkpoints.resolve(model, activation=activation)
         self._network: Any = checkpoints.load_model(self._checkpoint)
         self.name = self._checkpoint.name
@@ -42,13 +44,15 @@ class StockModel:
         with fitting_into(self._device, self.name):
             return self._network.to(self._device)
 
-    def image_tower(self, dtype: torch.dtype) -> Tower:
+    def image_tower(self, device: torch.device, dtype: torch.dtype) -> Tower:
         network, preprocessing = self._on_device, self.identity.preprocessing
-        mean, std = (torch.tensor(values).to(self._device) for values in (preprocessing.mean, preprocessing.std))
+        if device != self._device:
+            network = self._copies[device] = self._copies.get(device) or deepcopy(network).to(device)
+        mean, std = (torch.tensor(values).to(device) for values in (preprocessing.mean, preprocessing.std))
 
         def tower(pixels: Tensor) -> Tensor:
             images = (pixels / 255 - mean) / std
-            with torch.autocast(self._device.type, dtype, enabled=dtype != torch.float32):
+            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 return network.encode_image(images.permute(0, 3, 1, 2))
 
         return tower

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featurestore.encoders.identity import Pixels
 from featurestore.notices import notice
 from featurestore.vectors import Vectors, usable
 
@@ -24,18 +23,18 @@ class VettedTower:
         self,
         dtypes: Sequence[torch.dtype],
         build: Callable[[torch.dtype], Tower],
-        run: Callable[[Tower, Pixels], Vectors],
+        run: Callable[[Tower, Tensor], Vectors],
     ) -> None:
         """`dtypes` are those to try before fp32, the quickest first."""
         self.dtype = torch.float32
         self._untried, self._build, self._run = list(dtypes), build, run
         self.exact = self.chosen = build(torch.float32)
-        self._sample: list[tuple[Pixels, Vectors]] = []
+        self._sample: list[tuple[Tensor, Vectors]] = []
 
     def _agrees(self, tower: Tower) -> bool:
-        pixels, exact = (np.stack(column) for column in zip(*self._sample, strict=True))
-        vectors = self._run(tower, pixels)
-        cosines = (vectors * exact).sum(axis=1)
+        pixels, exact = zip(*self._sample, strict=True)
+        vectors = self._run(tower, torch.stack(pixels))
+        cosines = (vectors * np.stack(exact)).sum(axis=1)
         return bool(cosines.mean() >= _MEAN_AGREEMENT and cosines.min() >= _LEAST_AGREEMENT)
 
     def _choose(self) -> None:
@@ -48,13 +47,13 @@ class VettedTower:
                     return
         notice("The model runs in float32, since no quicker number format is exact enough for it here.")
 
-    def encode(self, pixels: Pixels) -> Vectors:
+    def encode(self, pixels: Tensor) -> Vectors:
         room = VETTED_IMAGES - len(self._sample) if self._untried else 0
         rows = np.linspace(0, len(pixels) - 1, min(room, len(pixels))).astype(int)
         rest = np.delete(np.arange(len(pixels)), rows)
         if len(rows):
             exact = self._run(self.exact, pixels[rows])
-            self._sample += zip(pixels[rows], exact, strict=True)
+            self._sample += zip(pixels[rows].cpu(), exact, strict=True)
             parts = [exact, self.encode(pixels[rest])] if len(rest) else [exact]
             return np.concatenate(parts)[np.argsort(np.r_[rows, rest])]
         if self._untried:
@@ -62,5 +61,5 @@ class VettedTower:
         vectors = self._run(self.chosen, pixels)
         overflowed = ~usable(vectors)
         if overflowed.any():
-            vectors[overflowed] = self._run(self.exact, pixels[overflowed])
+            vectors[overflowed] = self._run(self.exact, pixels[torch.from_numpy(overflowed)])
         return vectors

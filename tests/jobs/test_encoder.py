@@ -27,7 +27,7 @@ from featurestore.images import samples
 from featurestore.images.preparing import fit
 from featurestore_jobs import arithmetic, int8
 from featurestore_jobs.clip_encoder import ClipEncoder
-from featurestore_jobs.resizing import quick_resize
+from featurestore_jobs.pipeline.resizing import quick_resize
 
 TEXTS = ["a photo of a cat", "a photo of a cat, whiskers", "a photo", "Été 猫 =1+1", "a photo of a cat", "word " * 100]
 SAME_AS = {

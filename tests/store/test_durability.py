@@ -44,7 +44,9 @@ def embed(address, folder, **options):
 @pytest.fixture(scope="module")
 def processes():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["featurestore.api.embed", "featurestore_jobs.extraction", "h5py", "pytest"])
+    context.set_forkserver_preload(
+        ["featurestore.api.embed", "featurestore_jobs.pipeline.extraction", "h5py", "pytest"]
+    )
     return context
 
 

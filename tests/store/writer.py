@@ -9,7 +9,7 @@ import sys
 
 import featurestore as fs
 from fakes import ColourEncoder
-from featurestore_jobs import extraction
+from featurestore_jobs.pipeline import extraction
 
 
 def die_at(step):

@@ -16,7 +16,7 @@ from fakes import ColourEncoder, picture, vector_of, write
 from featurestore.errors import FeaturestoreError
 from featurestore.images import sources
 from featurestore.plumbing import local_cache
-from featurestore_jobs import extraction
+from featurestore_jobs.pipeline import decoding, extraction
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +65,7 @@ def test_changed_bytes_with_the_same_size_and_mtime_are_encoded_again(empty):
 
 
 def test_unchanged_files_are_not_even_read(store, photos, monkeypatch):
-    monkeypatch.delattr(extraction, "read_pictures")
+    monkeypatch.delattr(decoding, "read_pictures")
     assert fs.embed(store, photos, name="photos").cached == 18
 
 
@@ -155,7 +155,7 @@ def test_decoding_in_processes_equals_decoding_in_threads(empty, photos):
     for number in range(200):
         write(photos / f"more/{number}.png", picture("green", 2000 + number))
     job = extraction.Job("photos", extraction.Profile(), sources.Patterns())
-    extraction.extract(empty, sources.find_images(photos, job.patterns).files, job, workers=2, processes=True)
+    extraction.extract(empty, sources.find_images(photos, job.patterns).files, job, cores=2, processes=True)
     assert fs.embed(empty, photos, name="photos").encoded == 0
     assert_holds(empty, "photos", on_disk(photos))
 

@@ -78,7 +78,7 @@ def _json(value: object) -> Response:
 def _prepared(data: bytes, identity: Identity) -> Pixels:
     """Other forms than JPEG can have transparency or deep pixels, which take twice the memory on their way."""
     most = limits.REQUEST_PIXELS if data.startswith(b"\xff\xd8") else limits.REQUEST_PIXELS // 2
-    return prepare(data, identity.preprocessing, most_pixels=most).pixels
+    return prepare(data, identity.preprocessing, most_pixels=most)
 
 
 def create_app(store: Store, *, token: str = "", read_only: bool = False) -> FastAPI:

@@ -10,6 +10,8 @@ from importlib.util import find_spec
 import numpy as np
 from PIL import Image
 
+from featurestore.images.preparing import is_resized_down_first
+
 _FEWEST_PIXELS = 1 << 20
 _LEAST_SHRINKING = 2
 _STRIP_PIXELS = 1 << 18  # A strip stays in the CPU's cache.
@@ -17,8 +19,7 @@ _STRIP_PIXELS = 1 << 18  # A strip stays in the CPU's cache.
 
 def quick_resize(image: Image.Image, size: tuple[int, int], method: Image.Resampling) -> Image.Image:
     is_large = image.width * image.height >= _FEWEST_PIXELS and image.width >= _LEAST_SHRINKING * size[0]
-    is_tall = image.height - size[1] > 2 * (image.width - size[0])  # Pillow 13 does these down and then across.
-    if is_tall or not is_large or not find_spec("torch"):
+    if is_resized_down_first(image.size, size) or not is_large or not find_spec("torch"):
         return image.resize(size, method)
     import pyarrow as pa
     import torch

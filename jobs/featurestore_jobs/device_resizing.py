@@ -1,0 +1,96 @@
+"""Resizing pictures of many sizes at once on the device, to the same pixels as Pillow.
+
+Each direction is a product with the filter's weights, which Pillow holds as whole numbers of 22 bits. CLIP notices the
+last bit of a smooth picture, so these are split into a high and a low part, whose products are exact in floats.
+"""
+
+from collections.abc import Iterator
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from featurestore.encoders.identity import Preprocessing
+from featurestore.vectors import Indices
+from featurestore_jobs.pipeline.sheets import FILTER_REACH, Frames
+
+_PIXELS_AT_ONCE = 1 << 25
+_ONE, _LOW = 1 << 22, 1 << 12  # Both parts of a weight then fit into fp16.
+
+
+def _bicubic(distance: Tensor) -> Tensor:
+    """Keys' kernel with a = −½."""
+    near = (1.5 * distance - 2.5) * distance * distance + 1
+    far = ((-0.5 * distance + 2.5) * distance - 4) * distance + 2
+    return torch.where(distance < 1, near, far) * (distance < 2)
+
+
+def _bilinear(distance: Tensor) -> Tensor:
+    return (1 - distance).clamp_(min=0)
+
+
+_FILTERS = {"bicubic": _bicubic, "bilinear": _bilinear}
+
+
+def _weights(spans: Frames, count: int, interpolation: str, like: Tensor) -> Tensor:
+    """(n, 2 × count, the longest length): the high parts, then the low ones. Beyond a picture's end they are 0."""
+    distinct, places = np.unique(spans, axis=0, return_inverse=True)
+    longest, device = int(distinct[:, 0].max()), like.device
+    reach = ceil(FILTER_REACH * max(1, distinct[:, 1].max()))
+    length, scale, start = torch.from_numpy(distinct).to(device).T[:, :, None, None]
+    centres = start + (torch.arange(count, device=device)[:, None] + 0.5) * scale
+    sources = centres.long() + torch.arange(-reach, reach + 1, device=device)
+    weights = _FILTERS[interpolation](((sources - centres + 0.5) / scale.clamp(min=1)).abs_())
+    weights *= (sources >= 0) & (sources < length)
+    whole = weights.sign() * (weights.abs() / weights.sum(-1, keepdim=True) * _ONE + 0.5).floor_()
+    high = (whole / _LOW).round_()
+    parts = torch.cat([high, whole - high * _LOW], dim=1).to(like.dtype)
+    dense = like.new_zeros(len(distinct), 2 * count, longest)
+    dense.scatter_add_(2, sources.clamp_(0, longest - 1).repeat(1, 2, 1), parts)
+    return dense[torch.from_numpy(places).to(device)]
+
+
+def _filtered(weights: Tensor, levels: Tensor) -> Tensor:
+    """From (n, length, any) to (n, count, any), rounded to levels again."""
+    sums = torch.bmm(weights, levels, torch.float32) if levels.is_cuda else weights @ levels
+    high, low = sums.chunk(2, dim=1)
+    high += low.div_(_LOW, rounding_mode="floor")
+    return high.add_(_ONE // _LOW // 2).div_(_ONE // _LOW, rounding_mode="floor").clamp_(0, 255)
+
+
+def _resized(data: Tensor, starts: Indices, frames: Frames, preprocessing: Preprocessing) -> Tensor:
+    """Every row is read as long as the longest, and every picture as tall as the tallest."""
+    widths, heights = frames[:, :, 0].astype(np.int64).T
+    count, width, height = len(frames), int(widths.max()), int(heights.max())
+    rows = starts[:, None] + 3 * widths[:, None] * np.minimum(np.arange(height), heights[:, None] - 1)
+    padded = data.unfold(0, 3 * width, 1)[torch.from_numpy(rows).to(data.device)].view(count, height, width, 3)
+    dtype = torch.float16 if data.is_cuda else torch.float32
+    for direction, side in enumerate(reversed(preprocessing.size)):
+        lines = padded.transpose(1, 2).to(dtype, memory_format=torch.contiguous_format).flatten(2)
+        weights = _weights(frames[:, direction], side, preprocessing.interpolation, lines)
+        padded = _filtered(weights, lines).unflatten(2, (-1, 3))
+    return padded
+
+
+def _alike(frames: Frames) -> Iterator[Indices]:
+    """Pictures of about one size, so that little is spent on padding."""
+    sides = frames[:, :, 0].max(axis=1)
+    order = np.argsort(-sides, kind="stable")
+    while len(order):
+        count = max(1, int(_PIXELS_AT_ONCE // sides[order[0]] ** 2))
+        yield order[:count]
+        order = order[count:]
+
+
+def resize_frames(uploads: list[Tensor], frames: Frames, preprocessing: Preprocessing) -> Tensor:
+    """The model's inputs, as uint8 of shape (n, height, width, 3)."""
+    widths, heights = frames[:, :, 0].astype(np.int64).T
+    sizes = 3 * widths * heights
+    starts = np.cumsum(sizes) - sizes
+    data = torch.cat([*uploads, uploads[0].new_zeros(3 * int(widths.max()))])
+    inputs = data.new_empty(len(frames), *preprocessing.size, 3)
+    for some in _alike(frames):
+        places = torch.from_numpy(some).to(data.device)
+        inputs[places] = _resized(data, starts[some], frames[some], preprocessing).to(torch.uint8)
+    return inputs
