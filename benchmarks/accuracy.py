@@ -10,10 +10,10 @@ from featurestore.analyzers import calibration, lbee
 from featurestore.analyzers.adapted import adapted
 from featurestore.analyzers.baselines import text_classifier
 from featurestore.analyzers.consensus import consensus
-from featurestore.analyzers.descriptions import describe
+from featurestore.findings.descriptions import describe
 from featurestore.analyzers.metrics import metrics
 from featurestore.analyzers.orca import orca
-from featurestore.analyzers.verified import find_failures
+from featurestore.findings.verified import find_failures
 from featurestore.results import shown_metric
 from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.options import ScoringOptions

@@ -10,9 +10,9 @@ import numpy as np
 import featurestore as fs
 import planting
 from featurestore.analyses.findings import FindingMaker
-from featurestore.analyses.tested import tested_rows
-from featurestore.analyzers.evidence import DOUBT
-from featurestore.analyzers.verified import verified
+from featurestore.findings.tested import tested_rows
+from featurestore.findings.evidence import DOUBT
+from featurestore.findings.verified import verified
 from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.options import ScoringOptions
 from featurestore.scoring.subject import make_subject

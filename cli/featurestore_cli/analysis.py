@@ -175,7 +175,7 @@ def explain(
     relevance: Annotated[str | None, Option(metavar="TABLE", help="id and sentence, to evaluate the methods.")] = None,
     method: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="Also print the sentences of verified, tops, pdiff, setdiff or fpdiff."),
+        Option(metavar="NAME", help="Also print the sentences of verified, tops, pdiff, setdiff or fpdiff; or none."),
     ] = None,
     by: o.By = None,
     group: o.Group = None,
@@ -200,6 +200,7 @@ def explain(
     json: o.Json = False,
 ) -> None:
     """Find where a model fails, by columns, confusions, measures and sentences."""
+    shows_methods = method or json or report or relevance
     result = fs.explain(
         fs.Store(store, encoder=encoder),
         name,
@@ -212,7 +213,7 @@ def explain(
         setup=setup,
         sentences=sentences,
         relevance=relevance,
-        method=method,
+        method=method if shows_methods else "none",
         by=by,
         group=group,
         where=where,

@@ -23,6 +23,7 @@ _IMAGES_SHOWN = 10
 _CONCEPTS_SHOWN = 5
 _DRIFTS_SHOWN = 5
 _BAR_WIDTH = 20
+CAUTIOUSLY = "allowing for luck (95% interval)"
 
 
 def metric(value: float | None, name: str = "", *, signed: bool = False) -> str:
@@ -31,8 +32,18 @@ def metric(value: float | None, name: str = "", *, signed: bool = False) -> str:
     return shown_metric(value, name, signed=signed)
 
 
-def gap_with_interval(finding: Any) -> str:
-    return f"{finding.gap:.2g} ({finding.low:.2g} to {finding.high:.2g})"
+def number(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3g}"
+
+
+def cautiously(finding: Any) -> str:
+    return f"{finding.cautious:.2g} ({finding.low:.2g} to {finding.high:.2g})"
+
+
+def which_way(result: Any) -> str:
+    if result.lower_is_better:
+        return f"A lower {result.outcome} is better."
+    return f"A higher {result.outcome} is taken as better. If lower is, name its column with --column loss=HEADING."
 
 
 def _error_clause(error: float, outcome: str) -> str:
@@ -53,15 +64,20 @@ def _metrics(result: Scores) -> None:
         for name, own in result.methods.items()
     )
     outcome = f"mean {result.outcome}" if graded else result.outcome
-    table(["method", "AUROC ↑", "FPR95 ↓", f"{outcome} ↑", "AURC ↓", "AUGRC ↓"], rows)
+    arrow = "↓" if result.lower_is_better else "↑"
+    table(["method", "AUROC ↑", "FPR95 ↓", f"{outcome} {arrow}", "AURC ↓", "AUGRC ↓"], rows)
     if graded:
-        say(f"AUROC is the chance that, of two images, the one with higher {result.outcome} has more confidence.")
+        say(f"AUROC is the chance that, of two images, the one with the better {result.outcome} has more confidence.")
+        say(which_way(result))
     elif any(own.auroc is None for own in result.methods.values()):
         say("A dash means undefined: every prediction is right, every one is wrong, or none can be judged.")
 
 
 def _least_confident(result: Scores) -> None:
-    say("No prediction is known to be right or wrong, so there are no metrics.")
+    if result.labelled:
+        say("The labelled images are no random sample, so there are no metrics.")
+    else:
+        say("No prediction is known to be right or wrong, so there are no metrics.")
     say(f"The least confident by {result.method}; --out lists all:")
     least = result.table[:_IMAGES_SHOWN].to_pylist()
     rows = ([row["id"], row.get("prediction", ""), f"{row['confidence']:.4g}"] for row in least)
@@ -84,7 +100,7 @@ def _review(result: Scores) -> None:
 
 def scores(result: Scores) -> None:
     say(f"{result.name}@{result.version}: {result.rows:,} images, {result.labelled:,} with a known outcome.")
-    if result.labelled:
+    if result.labelled and result.representative:
         _metrics(result)
     else:
         _least_confident(result)
@@ -107,6 +123,9 @@ def why(result: Why) -> None:
 
 
 def calibrated(result: Calibrated) -> None:
+    if result.reason:
+        say(f"There is no threshold. {result.reason}")
+        return
     if result.threshold is None:
         say(
             f"There is no threshold: {result.rows:,} labelled images can't show that any keeps "
@@ -150,15 +169,22 @@ def _verified(result: Explanations) -> None:
         if known
         else "Verified: the model has low confidence on these."
     )
-    rows = ([_named(m), m.examples[0], m.size, _level(m), f"{m.mean:.3g}", gap_with_interval(m)] for m in modes)
+    rows = ([_named(m), m.examples[0], m.size, _level(m), number(m.mean), number(m.gap), cautiously(m)] for m in modes)
     mean = "its group's" if result.by else "overall"
-    table(["sentence", "example", "images", result.outcome, mean, "gap (95% interval)"], rows, words=2)
+    table(["sentence", "example", "images", result.outcome, mean, "gap", CAUTIOUSLY], rows, words=2)
 
 
 def findings(result: Explanations) -> None:
     known = result.basis == "performance"
     overall = f", {result.outcome} {result.performance:.3g}" if known else ", with no known outcome"
     say(f"{result.model} on {result.name}: {result.rows:,} images{overall}.")
+    if known and result.outcome != "accuracy":
+        say(which_way(result))
+    if sink := result.sink:
+        say(
+            f"The prediction {sink.prediction} draws {sink.share:.0%} of all mistakes ({sink.size:,}), and is right "
+            f"{sink.precision:.0%} of the time."
+        )
     means = [f"{value} {mean:.3g}" for value, mean in result.means.items() if mean is not None]
     if means:
         say(f"Each value is explained on its own. Their means: {', '.join(means[:_FINDINGS_SHOWN])}.")
@@ -176,15 +202,21 @@ def findings(result: Explanations) -> None:
             one.size,
             f"{one.performance:.3g}",
             f"{one.rest:.3g}",
-            gap_with_interval(one),
+            number(one.gap),
+            cautiously(one),
             "–" if one.share is None else f"{one.share:.0%}",
         ]
         for one in result.findings[:_FINDINGS_SHOWN]
     )
     share = "of mistakes" if result.outcome == "accuracy" else "of the loss"
-    table(["finding", "kind", "images", result.outcome, "the rest", "gap (95% interval)", share], rows, words=2)
+    table(["finding", "kind", "images", result.outcome, "the rest", "gap", CAUTIOUSLY, share], rows, words=2)
     if len(result.findings) > _FINDINGS_SHOWN:
         say(f"… and {len(result.findings) - _FINDINGS_SHOWN:,} more, which --json and --out list.")
+    for one in result.findings[:_FINDINGS_SHOWN]:
+        if one.kind == "confusion":
+            say(
+                f"{one.title}: the figures are the whole class's; {one.drawn:.0%} of its mistakes get that prediction."
+            )
     conditions = next((one.where for one in result.findings if one.where), None)
     if conditions:
         arguments = [word for condition in conditions for word in ("--where", condition)]

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 import featurestore as fs
-from featurestore.errors import FeaturestoreError
 from featurestore_cli import options as o
-from featurestore_cli.analysis_output import gap_with_interval, metric
+from featurestore_cli.analysis_output import CAUTIOUSLY, cautiously, metric, number, which_way
 from featurestore_cli.terminal import finish, say, say_some, table
 
 if TYPE_CHECKING:
@@ -18,26 +17,24 @@ if TYPE_CHECKING:
 
 app = Typer()
 _SIDE = "A concept file, a predictions table or a saved set-up."
-_CHECK_FAILED = 3
+_STATUS = {"pass": 0, "fail": 3, "unsure": 4}
+_HEADLINES = {
+    "pass": "The check passes.",
+    "fail": "The check fails.",
+    "unsure": "The check can't tell, and doesn't pass.",
+}
 _SHOWN = 10
+Check = Annotated[bool, Option("--check", help="Exit with 3 if the verdict is fail, and with 4 if it is unsure.")]
 
 
-def _refuse_an_empty_pass(result: "Comparison") -> None:
-    if result.performance is None:
-        raise FeaturestoreError(
-            "Nothing could be checked, since no image is known to be right or wrong on both sides. "
-            "Give both tables a column prediction, correct or performance."
-        )
-    if result.lacking:
-        raise FeaturestoreError(
-            f"The check can't pass, since the new side lacks {result.lacking:,} images that the old one covers. "
-            "Add them, or leave them out on purpose with --where @TABLE."
-        )
+def _gate(result: "Comparison | Drift | Audit", check: bool) -> None:
+    raise Exit(_STATUS[result.verdict] if check else 0)
 
 
-def _gate(failed: bool) -> None:
-    if failed:
-        raise Exit(_CHECK_FAILED)
+def _show_verdict(result: "Comparison | Drift | Audit") -> None:
+    say()
+    say(_HEADLINES[result.verdict])
+    say_some(result.reasons, _SHOWN)
 
 
 def _show_metrics(result: "Comparison") -> None:
@@ -61,29 +58,38 @@ def _show_classes(result: "Comparison") -> None:
 def _show_flips(result: "Comparison", *, graded: bool) -> None:
     say()
     flips = result.flips[:_SHOWN]
+    images = f"{result.rows:,} images" + (" that have a result on both sides" if result.lacking or result.added else "")
     if graded:
-        say(f"Of {result.rows:,} images, {result.fixed:,} got better and {result.broken:,} worse. The largest falls:")
+        worst = " The worst:" if result.broken else ""
+        say(f"Of {images}, {result.fixed:,} got better and {result.broken:,} worse.{worst}")
         say_some([f"{flip['id']}: {flip['before']:.3g} → {flip['after']:.3g}" for flip in flips[: result.broken]])
     else:
-        say(f"{result.flipped:,} of {result.rows:,} images flipped: {result.fixed:,} fixed, {result.broken:,} broken.")
-        say_some([f"{flip['id']}: {flip['before']} → {flip['after']} ({flip['outcome']})" for flip in flips])
+        say(f"Of {images}, {result.flipped:,} flipped: {result.fixed:,} fixed, {result.broken:,} broken.")
+        say_some([_flip(flip) for flip in flips])
     if result.flipped > _SHOWN:
         say("  --out FILE.csv lists them all.")
+
+
+def _flip(flip: dict[str, object]) -> str:
+    predictions = "" if flip["before"] is None else f": {flip['before']} → {flip['after'] or 'none'}"
+    return f"{flip['id']}{predictions} ({flip['outcome']})"
 
 
 def _show_slices(result: "Comparison") -> None:
     if result.by:
         say()
-        changes = ([name, *("–" if v is None else f"{v:.3g}" for v in astuple(one))] for name, one in result.by.items())
+        changes = ([name, *map(number, astuple(one))] for name, one in result.by.items())
         table(["value", "before", "after", "change", "95% from", "to"], changes)
+    if result.watched:
+        say()
+        sets = ([w.name, w.verdict, w.rows, *map(number, (w.before, w.after, w.ruled_out))] for w in result.watched)
+        table(["watched", "verdict", "images", "before", "after", "harm at most (95%)"], sets, words=2)
     for title, findings in (("Significantly worse:", result.worse), ("Significantly better:", result.better)):
         if findings:
             say()
             say(title)
-            rows = (
-                [f.name, f.kind, f.size, f"{f.before:.3g}", f"{f.after:.3g}", gap_with_interval(f)] for f in findings
-            )
-            table(["finding", "kind", "images", "before", "after", "by (95% interval)"], rows, words=2)
+            rows = ([f.name, f.kind, f.size, *map(number, (f.before, f.after, f.gap)), cautiously(f)] for f in findings)
+            table(["finding", "kind", "images", "before", "after", "by", CAUTIOUSLY], rows, words=2)
 
 
 def _show_comparison(result: "Comparison") -> None:
@@ -91,22 +97,22 @@ def _show_comparison(result: "Comparison") -> None:
     if graded and mean:
         interval = "" if mean.low is None else f" (95% interval {mean.low:+.3g} to {mean.high:+.3g})"
         say(f"Mean {result.outcome} went from {mean.before:.4g} to {mean.after:.4g}: {mean.change:+.3g}{interval}.")
+        say(which_way(result))
     _show_metrics(result)
     _show_classes(result)
     _show_flips(result, graded=graded)
     _show_slices(result)
-    say()
-    say("There is a significant regression." if result.regressed else "There is no significant regression.")
+    _show_verdict(result)
 
 
 def _show_drift(result: "Drift") -> None:
-    verdict = "differs from" if result.drifted else "was not shown to differ from"
-    say(f"{result.new} ({result.new_rows:,} images) {verdict} {result.old} ({result.old_rows:,}).")
+    say(f"{result.new} ({result.new_rows:,} images) beside {result.old} ({result.old_rows:,}).")
     if result.findings:
         rows = ([one.name, one.kind, f"{one.before:.1%}", f"{one.after:.1%}"] for one in result.findings)
         table(["finding", "kind", "before", "after"], rows, words=2)
     elif result.drifted:
-        say("No one set of images accounts for it.")
+        say("No one set of images accounts for the difference.")
+    _show_verdict(result)
 
 
 def _show_audit(result: "Audit") -> None:
@@ -121,6 +127,7 @@ def _show_audit(result: "Audit") -> None:
         say("No labels were judged.")
     doubts = [f"{one.id}: {one.label}, but more likely {one.suggested} ({one.doubt:.2f})" for one in result.labels]
     say_some(doubts, _SHOWN)
+    _show_verdict(result)
 
 
 @app.command(epilog="Example: featurestore compare features.zarr val concepts.json edited.json")
@@ -138,9 +145,15 @@ def compare(
     column: o.Column = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Also give the change for each of its values.")] = None,
     group: o.Group = None,
-    check: Annotated[
-        bool, Option("--check", help="Exit with 3 on a significant regression, overall or on a slice.")
-    ] = False,
+    check: Check = False,
+    tolerance: Annotated[
+        str | None,
+        Option(metavar="X", help="The harm to the mean that you accept, such as 0.01 for a point of accuracy."),
+    ] = None,
+    watch: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN[=VALUE]", help="Also check this set, or each of a column's values. It may be repeated."),
+    ] = None,
     seed: o.Seed = 0,
     out: o.Out = None,
     report: o.Report = None,
@@ -163,15 +176,15 @@ def compare(
         column=column,
         by=by,
         group=group,
+        tolerance=tolerance,
+        watch=watch,
         seed=seed,
         out=out,
         report=report,
         images=images,
     )
-    if check and not result.regressed:
-        _refuse_an_empty_pass(result)
     finish(result, json, _show_comparison, out, report)
-    _gate(check and result.regressed)
+    _gate(result, check)
 
 
 @app.command(epilog="Example: featurestore drift features.zarr val monday --check")
@@ -182,7 +195,10 @@ def drift(
     where: o.Where = None,
     column: o.Column = None,
     group: o.Group = None,
-    check: Annotated[bool, Option("--check", help="Exit with 3 if it has drifted.")] = False,
+    check: Check = False,
+    tolerance: Annotated[
+        str | None, Option(metavar="X", help="By how much the share of any kind of image may change, such as 0.1.")
+    ] = None,
     out: o.Out = None,
     report: o.Report = None,
     images: o.Images = None,
@@ -191,9 +207,20 @@ def drift(
 ) -> None:
     """Say whether a dataset differs from another, and what it has more or less of."""
     opened = fs.Store(store, encoder=encoder)
-    result = fs.drift(opened, old, new, where=where, column=column, group=group, out=out, report=report, images=images)
+    result = fs.drift(
+        opened,
+        old,
+        new,
+        where=where,
+        column=column,
+        group=group,
+        tolerance=tolerance,
+        out=out,
+        report=report,
+        images=images,
+    )
     finish(result, json, _show_drift, out, report)
-    _gate(check and result.drifted)
+    _gate(result, check)
 
 
 @app.command(epilog="Example: featurestore audit features.zarr val --against train --out audit.csv")
@@ -205,9 +232,10 @@ def audit(
     label_map: o.LabelMap = None,
     where: o.Where = None,
     column: o.Column = None,
-    check: Annotated[
-        bool, Option("--check", help="Exit with 3 if anything is flagged; with --against, if a leak is.")
-    ] = False,
+    check: Check = False,
+    tolerance: Annotated[
+        str | None, Option(metavar="X", help="The share that may be flagged. The default is 0.05, and 0 for leaks.")
+    ] = None,
     out: o.Out = None,
     report: o.Report = None,
     images: o.Images = None,
@@ -223,10 +251,10 @@ def audit(
         label_map=label_map,
         where=where,
         column=column,
+        tolerance=tolerance,
         out=out,
         report=report,
         images=images,
     )
     finish(result, json, _show_audit, out, report)
-    flagged = result.leaks if against else (result.copies or result.labels)
-    _gate(check and bool(flagged))
+    _gate(result, check)

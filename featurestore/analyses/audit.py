@@ -1,30 +1,29 @@
 """What may be wrong with the data itself: copies, leaks from another dataset, and doubtful labels."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from featurestore.analyses.audit_checks import Flags, audit_checks
+from featurestore.analyses.checks import Word, overall, parse_tolerance
 from featurestore.analyzers.class_model import FEWEST_IMAGES
 from featurestore.analyzers.copies import IS_COPY, find_matches
-from featurestore.analyzers.doubtful_labels import Doubts, doubtful_labels
-from featurestore.errors import FeaturestoreError
-from featurestore.keys import KeyIndex, first_places
+from featurestore.analyzers.doubtful_labels import IS_DOUBTFUL, Doubts, doubtful_labels
+from featurestore.keys import KeyIndex, Keys, first_places, from_hex
 from featurestore.notices import notice, with_notices
 from featurestore.results import Result
-from featurestore.scoring.labels import is_number, right_classes
+from featurestore.scoring.labels import right_classes
 from featurestore.scoring.verdicts import Verdict
-from featurestore.sentences import class_sentence
 from featurestore.tables.concepts import Lists
+from featurestore.tables.predictions import TRUE
 from featurestore.tables.table import cells_at
-from featurestore.vectors import Floats, Indices, Mask, Vectors, widen
+from featurestore.vectors import Floats, Indices, Mask
 from featurestore.view.categories import Categories
-from featurestore.view.sentences import are_cached, vectors_for
 from featurestore.view.view import View
 
 AUDIT_COLUMNS = ("id", "copy_score", "nearest", "label_doubt", "suggested", "flags")
-_IS_DOUBTFUL = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,13 @@ class DoubtfulLabel:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit(Result):
-    """Each list has the most suspect first. `table` has every image; with `against`, its copies are those there."""
+    """`verdict` is pass, fail or unsure, for the `reasons`. With `against`, it is about the leaks alone.
 
+    Each list has the most suspect first. `table` has every image; with `against`, its copies are those there.
+    """
+
+    verdict: Word
+    reasons: list[str]
     name: str
     version: str
     against: str | None
@@ -92,20 +96,29 @@ def _within(view: View) -> tuple[_Nearest, Indices]:
     return nearest, np.unique(group, return_index=True)[1][group]
 
 
+def _photos(view: View) -> Keys:
+    """The key of each row's file, which for an object is its photo."""
+    if "FILE" not in view.version.content.columns:
+        return view.keys
+    files = Categories.of(view.dataset.table["FILE"])
+    codes = files.codes[view.in_dataset()]
+    return np.where(codes < 0, view.keys, from_hex(files.names)[codes]) if files.names else view.keys
+
+
 def _among(view: View, other: View) -> _Nearest:
+    """Any two parts of one photo leak into each other."""
     other = other.filter(other.units().counted)
     matches = find_matches(view.vectors, other.vectors)
     found, same = _best(matches.rows, matches.scores), KeyIndex(other.keys).find(view.keys)
+    same = np.where(same >= 0, same, KeyIndex(_photos(other)).find(_photos(view)))
     return _Nearest(other.in_dataset(np.where(same >= 0, same, found.row)), np.where(same >= 0, 1, found.score))
 
 
-def _class_texts(view: View, labels: Categories) -> Vectors | None:
-    """They add little, so no model is loaded for them."""
-    texts = list(map(class_sentence, labels.names))
-    if not any(map(is_number, labels.names)) and are_cached(view, texts):
-        with suppress(FeaturestoreError):
-            return widen(vectors_for(view, texts, []))
-    return None
+def _is_confirmed(view: View) -> Mask:
+    """Whether a person has looked at the label."""
+    if "reviewed" not in view.own_columns:
+        return np.zeros(len(view), bool)
+    return np.asarray(pc.is_in(pc.utf8_lower(view.column("reviewed").cast(pa.string())), pa.array(TRUE)))
 
 
 def _doubts(view: View, labels: Categories, model: Verdict | None, label_map: Lists) -> Doubts:
@@ -126,11 +139,9 @@ def _doubts(view: View, labels: Categories, model: Verdict | None, label_map: Li
         prediction = label_of[model.predicted.codes[rows]]
         sureness = np.searchsorted(np.sort(model.rank), model.rank[rows]) / len(view)
     images = view.vectors if len(rows) == len(view) else view.vectors[rows]
-    found = doubtful_labels(
-        images, labels.codes[rows], texts=_class_texts(view, labels), prediction=prediction, sureness=sureness
-    )
+    found = doubtful_labels(images, labels.codes[rows], prediction=prediction, sureness=sureness)
     doubts.doubt[rows], doubts.suggested[rows] = found.doubt, found.suggested
-    return Doubts(doubts.doubt[first[place]], doubts.suggested[first[place]])
+    return Doubts(doubts.doubt[first[place]], doubts.suggested[first[place]], found.power)
 
 
 def _most_suspect(rows: Indices, scores: Floats) -> Indices:
@@ -145,7 +156,16 @@ def _spelt_flags(flags: dict[str, Mask]) -> pa.Array:
 
 
 @with_notices
-def audit(view: View, labels: Categories, *, against: View | None, model: Verdict | None, label_map: Lists) -> Audit:
+def audit(
+    view: View,
+    labels: Categories,
+    *,
+    against: View | None,
+    model: Verdict | None,
+    label_map: Lists,
+    tolerance: float | str | None = None,
+) -> Audit:
+    accepted = parse_tolerance(tolerance, most=1)
     nearest, leader = _within(view)
     copied = _most_suspect(np.flatnonzero(leader != np.arange(len(view))), nearest.score)
     copies = list(map(Copy, view.ids_at(copied), view.ids_at(leader[copied]), nearest.score[copied].tolist()))
@@ -163,7 +183,7 @@ def audit(view: View, labels: Categories, *, against: View | None, model: Verdic
 
     doubts = _doubts(view, labels, model, label_map)
     suggested = Categories(labels.names, doubts.suggested)
-    flags["label"] = doubts.doubt > _IS_DOUBTFUL
+    flags["label"] = (doubts.doubt > IS_DOUBTFUL) & ~_is_confirmed(view)
     doubted = _most_suspect(np.flatnonzero(flags["label"]), doubts.doubt)
     is_flagged = np.any(list(flags.values()), axis=0)
     suspicion = np.nan_to_num(np.fmax(doubts.doubt, nearest.score))
@@ -176,12 +196,25 @@ def audit(view: View, labels: Categories, *, against: View | None, model: Verdic
         "suggested": suggested.cells(),
         "flags": _spelt_flags(flags),
     }
+    counts = Flags(
+        rows=len(view),
+        copies=len(copies),
+        leaks=None if against is None else len(leaks),
+        labelled=int((labels.codes >= 0).sum()),
+        judged=int(np.isfinite(doubts.doubt).sum()),
+        doubted=len(doubted),
+        confirmed=int((_is_confirmed(view) & (labels.codes >= 0)).sum()),
+        power=doubts.power,
+    )
+    verdict, reasons = overall(audit_checks(counts, accepted))
     return Audit(
+        verdict=verdict,
+        reasons=reasons,
         name=view.version.dataset,
         version=view.version.id,
         against=None if against is None else against.version.reference,
         rows=len(view),
-        judged=int(np.isfinite(doubts.doubt).sum()),
+        judged=counts.judged,
         copies=copies,
         leaks=leaks,
         labels=[

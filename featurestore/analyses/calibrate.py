@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import numpy as np
 
+from featurestore.analyses.labelled import why_unrepresentative
 from featurestore.analyzers import calibration
 from featurestore.errors import FeaturestoreError
 from featurestore.notices import with_notices
@@ -12,6 +13,7 @@ from featurestore.results import Result
 from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.subject import Subject
 from featurestore.store.setups import Calibration, Setup
+from featurestore.tables.table import heading
 
 _REFERENCE_IMAGES = 5000
 _MEASURED_IMAGES = 200_000
@@ -33,6 +35,8 @@ class Calibrated(Result):
     coverage: float = 0.0
     error: float | None = None
     far: float
+    reason: str | None = None
+    """Why there is no threshold, if not for too few labels or too many mistakes."""
     setup: str | None = None
     calibrated_setup: Setup | None = field(default=None, repr=False)
 
@@ -53,11 +57,14 @@ def calibrate(subject: Subject, *, risk: float, method: str | None = None, group
             f"Calibrating needs labelled images that didn't choose the concepts, and {view.version.dataset} has none. "
             "Add labels with `featurestore annotate`, or in the predictions table."
         )
-    if not outcome.best:
+    if not outcome.bound:
         raise FeaturestoreError(
             f"A guarantee needs a bounded outcome, and {outcome.name} lies neither from 0 to 1 nor from 0 to 100. "
-            "Scale or clip it to one of those."
+            "Scale or clip it to one of those, with higher being better."
         )
+    if reason := why_unrepresentative(subject, verdict, units):
+        reason = f"{reason} A guarantee needs labels on a random sample; select that with --where."
+        return Calibrated(method=run.method.name, risk=risk, rows=len(rows), outcome=outcome.name, far=0, reason=reason)
     # Keys are hashes, so the lowest are a fair sample that row order can't change.
     by_key = np.argsort(view.keys[rows])
     reference, measured = rows[by_key[:_REFERENCE_IMAGES]], np.sort(by_key[:_MEASURED_IMAGES])
@@ -70,13 +77,14 @@ def calibrate(subject: Subject, *, risk: float, method: str | None = None, group
     near = np.zeros(len(rows), bool)
     near[measured] = distance <= radius
     found = calibration.calibrate(
-        verdict.confidence[rows], outcome.values[rows] / outcome.best, risk=risk, units=units.of_row[rows], near=near
+        verdict.confidence[rows], outcome.values[rows] / outcome.bound, risk=risk, units=units.of_row[rows], near=near
     )
     result = Calibrated(
         method=run.method.name, risk=risk, rows=len(rows), outcome=outcome.name, far=float(np.mean(distance > radius))
     )
     if not found:
         return result
+    distinct, own_units = np.unique(units.of_row[reference], return_inverse=True)
     record = Calibration(
         method=run.method.name,
         risk=risk,
@@ -85,6 +93,8 @@ def calibrate(subject: Subject, *, risk: float, method: str | None = None, group
         kind=view.dataset.cache.kind,
         reference=view.keys[reference].tobytes(),
         radius=radius,
+        group=group and heading(group),
+        units=tuple(own_units.tolist()) if len(distinct) < len(reference) else (),
     )
     k = (run.k,) if len(subject.setup.sweep) > 1 else subject.setup.k
     setup = msgspec.structs.replace(subject.setup, k=k, calibration=record)

@@ -1,28 +1,43 @@
 """Two scorings of the same images, side by side."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from featurestore import limits
-from featurestore.analyses.shifts import Shift, has_fallen, shifts
-from featurestore.analyzers.bootstrap import Difference, paired_differences, paired_mean_difference
+from featurestore.analyses.checks import FAIL, PASS, UNSURE, Check, Word, overall, parse_tolerance
+from featurestore.analyses.harm import Harm
+from featurestore.analyses.regression import Gate, Judgement, Watched, watched_sets
+from featurestore.analyses.shifts import Shift, shift, shifts
+from featurestore.analyzers.bootstrap import Difference, paired_differences
 from featurestore.analyzers.metrics import Ranking
-from featurestore.errors import FeaturestoreError
+from featurestore.analyzers.tails import SIGNIFICANCE
+from featurestore.findings.candidates import first_finding, news, ranked
+from featurestore.findings.causes import causal_columns
+from featurestore.findings.finder import Finder, note_unmeasured
+from featurestore.findings.tested import Described, Tested
 from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.scoring.labels import class_numbers
-from featurestore.scoring.methods import can_run, choose_one_run, named_methods
+from featurestore.scoring.sides import Sides, paired
 from featurestore.scoring.subject import Subject
 from featurestore.scoring.verdicts import Outcome, Verdict
 from featurestore.tables.table import heading
-from featurestore.vectors import Floats, Mask
+from featurestore.vectors import Mask
 from featurestore.view.categories import Categories
+from featurestore.view.sentences import optional_texts
 from featurestore.view.view import Units
 
 COMPARISON_COLUMNS = ("id", "label", "before", "after", "outcome")
 _FLIPS_SHOWN = 100
+_UNCHANGED = 1e-6  # Of the larger value, which covers float32's rounding.
+_NOTHING_TO_CHECK = Check(
+    UNSURE,
+    "Nothing could be checked, since no image is known to be right or wrong on the old side. "
+    "Give both tables a column prediction, correct or performance.",
+)
 
 
 @dataclass(frozen=True)
@@ -35,19 +50,26 @@ class ClassChange:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Result):
-    """`flips` holds the first rows of `table`, which has every image whose prediction or outcome changed.
+    """`verdict` is pass, fail or unsure, for the `reasons`. `regressed` is false only for a pass.
 
-    `performance` is the change in the mean of what `outcome` names. An image is `fixed` if that rose, and `broken` if
-    it fell. `by` has that change for each value of a column. `regressed` says that it fell significantly, overall or on
-    one of the `worse` findings; where the two differ only by chance, that happens in at most 5% of cases.
-    `lacking` counts the images that only the first side covers.
+    The mean of what `outcome` names has got worse by no more than `ruled_out`, with 95% confidence. `performance` is
+    its change on the `rows` that have it on both sides, and `by` that for each value of a column. `lacking` counts the
+    images that have it only on the old side, and `added` only on the new. An image is `fixed` if it got better, and
+    `broken` if worse. `flips` holds the first rows of `table`, which has every image whose result changed.
     """
 
+    verdict: Word
+    reasons: list[str]
+    regressed: bool
+    tolerance: float | None
+    ruled_out: float | None
     rows: int
     lacking: int
+    added: int
     outcome: str
+    lower_is_better: bool
     performance: Difference | None
-    regressed: bool
+    watched: list[Watched]
     worse: list[Shift]
     better: list[Shift]
     by: dict[str, Difference]
@@ -60,48 +82,81 @@ class Comparison(Result):
     table: pa.Table = field(repr=False)
 
 
-def _verdict(subject: Subject, method: str | None) -> Verdict:
-    """A method that is about concepts leaves a table as it is, so that the two can be compared."""
-    fits = method is not None and any(can_run(one, subject) for one in named_methods(method.strip().lower()))
-    return choose_one_run(subject, method if fits or not subject.model else None).verdict(subject)
+def _gates(sides: Sides, units: Units, group: str | None, tolerance: float | str | None) -> list[Gate]:
+    """One for each distinct outcome. The tolerance is in the first one's numbers, and the others get the same share."""
+    view, (main, _) = sides.view, sides.outcomes[0]
+    if not main.known.any():
+        return []
+    harms = [Harm(view, *sides.outcomes[0], units, tolerance)]
+    share = harms[0].tolerance / main.best if tolerance is not None and main.best else None
+    for was, now in sides.outcomes[1:]:
+        if not any(was.equals(one.old) and now.equals(one.new) for one in harms):
+            harms.append(Harm(view, was, now, units, share))
+    # Only the old side may rule a column out. One that the new side's results follow is just what is looked for.
+    outcomes = [main.values, *([sides.old.confidence] if sides.old.has_confidence else [])]
+    columns = causal_columns(view, outcomes, spared=[heading(name) for name in (group, main.name) if name])
+    finders: dict[bytes, Finder | None] = {}
+    gates: list[Gate] = []
+    for harm in harms:
+        among = harm.old.known | ~np.isnan(harm.falls)
+        if among.tobytes() not in finders:
+            tested = Tested.of(view, among, units)
+            finders[among.tobytes()] = Finder(tested=tested, labels=sides.labels, columns=columns) if tested else None
+        finder = finders[among.tobytes()]
+        gates.append(Gate(harm=harm, finder=finder, labels=sides.labels, significance=SIGNIFICANCE / len(harms)))
+    return gates
 
 
-def _outcomes(old: Verdict, new: Verdict) -> tuple[Outcome, Outcome]:
-    if old.performance and new.performance:
-        if {old.performance.best, new.performance.best} == {1, 100}:
-            raise FeaturestoreError("One table has fractions and the other percentages. Give both on one scale.")
-        return old.performance, new.performance
-    if (old.performance or new.performance) and not (old.known.any() and new.known.any()):
-        raise FeaturestoreError("Only one side has a numeric performance. Give both that column, or both predictions.")
-    return Outcome(old.correct), Outcome(new.correct)
+def _findings(gate: Gate, judgement: Judgement) -> tuple[list[Shift], list[Shift]]:
+    """Texts only describe what the verdict has found, and what got better."""
+    harm, finder = gate.harm, gate.finder
+    has_failed, has_gains = overall(judgement.checks)[0] == FAIL, bool((harm.falls < -harm.tolerance).any())
+    if not finder or not (has_failed or has_gains):
+        return [], []
+    note_unmeasured(finder.tested.view)
+    texts = optional_texts(finder.tested.view)
+    described = texts and Described(finder.tested, texts, finder.labels)
+    worse = shifts(finder, harm, described, sign=1) if has_failed else []
+    fallen = shift(finder, harm, judgement.fallen) if judgement.fallen else None
+    if fallen:
+        worse += [described.named(one) if described else one for one in news([fallen], worse)]
+    better = shifts(finder, harm, described, sign=-1) if has_gains else []
+    worse = ranked(worse, lambda one: one.size * one.gap)
+    return worse, ranked(better, lambda one: one.size * one.gap, first=len(worse) + 1)
 
 
-def _confidence_changes(old: Verdict, new: Verdict, units: Units, seed: int) -> dict[str, Difference]:
-    judged = old.known & new.known & units.counted
+def _metric_changes(sides: Sides, units: Units, redundancy: float, seed: int) -> dict[str, Difference]:
+    old, new = sides.old, sides.new
+    judged = old.known & new.known
     if not judged.any():
         return {}
-    before, after = (Ranking(one.rank[judged], one.correct[judged] == 1) for one in (old, new))
-    found = paired_differences(before, after, units.of_row[judged], seed=seed)
-    return found if old.has_confidence and new.has_confidence else {"accuracy": found["accuracy"]}
+    found = {}
+    judged &= units.counted
+    if old.has_confidence and new.has_confidence and judged.any():
+        before, after = (Ranking(one.rank[judged], one.correct[judged] == 1) for one in (old, new))
+        found = paired_differences(before, after, units.of_row[judged], redundancy=redundancy, seed=seed)
+    harm = Harm(sides.view, Outcome(old.correct), Outcome(new.correct), units, None)
+    accuracy = harm.difference(sides.covered, redundancy)
+    return found | {"accuracy": accuracy} if accuracy else found
 
 
-def _class_changes(labels: Categories, was: Floats, now: Floats) -> list[ClassChange]:
-    codes = np.where(np.isnan(was + now), -1, labels.codes)
-    size, before = Outcome(was).means_by(codes, len(labels.names))
-    _, after = Outcome(now).means_by(codes, len(labels.names))
+def _class_changes(labels: Categories, was: Outcome, now: Outcome) -> list[ClassChange]:
+    codes = np.where(was.known & now.known, labels.codes, -1)
+    size, before = was.means_by(codes, len(labels.names))
+    _, after = now.means_by(codes, len(labels.names))
     changes = [
         ClassChange(labels.names[at], int(size[at]), float(before[at]), float(after[at])) for at in np.flatnonzero(size)
     ]
     return sorted(changes, key=lambda one: -abs(one.after - one.before))
 
 
-def _changes_by(groups: Categories, was: Outcome, now: Outcome, units: Units, seed: int) -> dict[str, Difference]:
+def _changes_by(groups: Categories, gate: Gate) -> dict[str, Difference]:
     limits.check(len(groups.names), limits.GROUPS, "The column of --by", "values")
-    judged, found = was.known & now.known & units.counted, {}
+    found = {}
     for code, name in enumerate(groups.names):
-        rows = judged & (groups.codes == code)
-        if rows.any():
-            found[name] = paired_mean_difference(was.values[rows], now.values[rows], units.of_row[rows], seed=seed)
+        members = groups.codes == code
+        if difference := gate.harm.difference(members, gate.redundancy(members)):
+            found[name] = difference
     return found
 
 
@@ -118,6 +173,26 @@ def _shown(verdict: Verdict, outcome: Outcome) -> pa.Array:
     return verdict.predicted.cells() if verdict.predicted else pa.nulls(len(verdict.correct), pa.string())
 
 
+def _flips(sides: Sides, findings: list[Shift]) -> pa.Table:
+    """Broken images come first, then fixed ones, each by the size of its change, and then the others."""
+    view, (was, now) = sides.view, sides.outcomes[0]
+    change = np.nan_to_num(now.goodness - was.goodness)
+    change[np.abs(change) <= _UNCHANGED * np.abs(np.nan_to_num(was.values))] = 0
+    kinds = {
+        "broken": change < 0,
+        "fixed": change > 0,
+        "lacking": was.known & ~now.known,
+        "changed": sides.covered & _predictions_differ(sides.old, sides.new),
+    }
+    kind = np.select(list(kinds.values()), range(len(kinds)), -1)
+    rows = np.flatnonzero(kind >= 0)
+    rows = rows[np.lexsort((-np.abs(change[rows]), kind[rows]))]
+    columns = [view.ids, sides.labels.cells(), _shown(sides.old, was), _shown(sides.new, now)]
+    columns = [*(cells.take(rows) for cells in columns), pa.array(list(kinds)).take(kind[rows])]
+    names = first_finding(findings, len(view.dataset)).take(view.in_dataset(rows))
+    return pa.table([*columns, names], names=[*COMPARISON_COLUMNS, "finding"])
+
+
 @with_notices
 def compare(
     first: Subject,
@@ -126,54 +201,51 @@ def compare(
     method: str | None = None,
     by: str | None = None,
     group: str | None = None,
+    tolerance: float | str | None = None,
+    watch: Sequence[str] = (),
     seed: int = 0,
 ) -> Comparison:
-    """Both are about the same version."""
-    in_second = second.view.from_dataset(first.view.in_dataset())
-    shared = np.flatnonzero(in_second >= 0)
-    if not len(shared):
-        raise FeaturestoreError("The two scorings have no image in common. Compare tables that cover the same ids.")
-    if len(shared) < max(len(first.view), len(second.view)):
-        notice(f"Only the {len(shared):,} images that both sides cover are compared.")
-    view, labels = first.view.take(shared), first.labels.take(shared)
-    old, new = _verdict(first, method).take(shared), _verdict(second, method).take(in_second[shared])
-    was, now = _outcomes(old, new)
-    units = view.units(group)
-
-    metrics = _confidence_changes(old, new, units, seed)
-    performance, judged = metrics.get("accuracy"), was.known & now.known & units.counted
-    if was.graded and judged.any():
-        performance = paired_mean_difference(was.values[judged], now.values[judged], units.of_row[judged], seed=seed)
-    spared = [heading(name) for name in (group, was.name) if name]
-    confidences = [one.confidence for one in (old, new) if one.has_confidence]
-    worse, better = shifts(view, labels, (was.values, now.values), units, confidences=confidences, spared=spared)
-    change = np.nan_to_num(now.values - was.values)
-    direction = np.sign(change).astype(int)
-    flipped = np.flatnonzero((direction != 0) | _predictions_differ(old, new))
-    # Broken images come first, then fixed ones, each by the size of its change.
-    turn = np.select([direction[flipped] < 0, direction[flipped] > 0], [0, 1], 2)
-    flipped = flipped[np.lexsort((-np.abs(change[flipped]), turn))]
-    outcomes = pa.array(["broken", "changed", "fixed"]).take(direction + 1)
-    columns = [view.ids, labels.cells(), _shown(old, was), _shown(new, now), outcomes]
-    table = pa.table(columns, names=list(COMPARISON_COLUMNS)).take(flipped)
-    names = np.full(len(view.dataset), None)
-    for one in reversed([*worse, *better]):
-        names[one.rows] = one.name
-    table = table.append_column("finding", pa.array(names[view.in_dataset(flipped)], pa.string()))
+    """Where the two differ only by chance, the verdict is fail in at most 5% of cases."""
+    parse_tolerance(tolerance)
+    sides = paired(first, second, method)
+    view, (was, now) = sides.view, sides.outcomes[0]
+    units, groups = view.units(group), view.categories(by) if by else None
+    compared = was.known & now.known if was.known.any() else sides.covered
+    lacking, added = int((was.known & ~now.known).sum()), int((now.known & ~was.known).sum())
+    if lacking:
+        notice(f"The new side has no result for {lacking:,} images. The check counts them as the worst.")
+    if added:
+        notice(f"The old side has no result for {added:,} images, so they are not compared.")
+    gates = _gates(sides, units, group, tolerance)
+    sets = dict(watched_sets(view, watch))
+    judgements = [gate.judge(sets) for gate in gates] or [Judgement([_NOTHING_TO_CHECK])]
+    verdict, reasons = overall(check for one in judgements for check in one.checks)
+    gate, judgement = gates[0] if gates else None, judgements[0]
+    worse, better = _findings(gate, judgement) if gate else ([], [])
+    redundancy = gate.redundancy(compared) if gate else 1
+    table = _flips(sides, [*worse, *better])
+    counts = Categories.of(table["outcome"]).counts()
     return Comparison(
-        rows=len(view),
-        lacking=len(first.view) - len(view),
+        verdict=verdict,
+        reasons=reasons,
+        regressed=verdict != PASS,
+        tolerance=gate.harm.tolerance if gate else None,
+        ruled_out=judgement.ruled_out,
+        rows=int(compared.sum()),
+        lacking=lacking,
+        added=added,
         outcome=was.name,
-        performance=performance,
-        regressed=bool(worse) or has_fallen(now.values[judged] - was.values[judged], units.of_row[judged]),
+        lower_is_better=was.lower_is_better,
+        performance=gate.harm.difference(compared, redundancy) if gate else None,
+        watched=judgement.watched,
         worse=worse,
         better=better,
-        by=_changes_by(view.categories(by), was, now, units, seed) if by else {},
-        metrics=metrics,
-        classes=_class_changes(labels, was.values, now.values),
-        flipped=len(table),
-        fixed=int((direction > 0).sum()),
-        broken=int((direction < 0).sum()),
+        by=_changes_by(groups, gate) if groups and gate else {},
+        metrics=_metric_changes(sides, units, redundancy, seed),
+        classes=_class_changes(sides.labels, was, now),
+        flipped=len(table) - lacking,
+        fixed=counts.get("fixed", 0),
+        broken=counts.get("broken", 0),
         flips=table[:_FLIPS_SHOWN].to_pylist(),
         table=table,
     )

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from featurestore.analyzers.evidence import effective_units
+from featurestore.analyzers.bounded_means import effective_units
 from featurestore.vectors import Floats, Indices, Mask
 from featurestore.view.categories import Categories
 
@@ -21,6 +21,20 @@ class Confusion:
     prediction: str
     size: int
     share: float
+
+
+@dataclass(frozen=True)
+class Sink:
+    """A prediction that draws the mistakes of several classes: `size` of them, or the `share` of all.
+
+    `accuracy` is that on its own class, and `precision` how often it is right.
+    """
+
+    prediction: str
+    size: int
+    share: float
+    accuracy: float | None
+    precision: float
 
 
 def _surprise(share: float, expected: float) -> float:
@@ -68,7 +82,7 @@ class Mistakes:
         votes = np.bincount(self.predicted.codes[self.wrong & among & self.counted], minlength=1)
         return int(votes.argmax()), float(votes.max() / max(1, votes.sum()))
 
-    def _is_beyond_chance(self, prediction: int, among: Mask, doubt: float, *, times: float = 1) -> bool:
+    def _is_beyond_chance(self, prediction: int, among: Mask, significance: float, *, times: float = 1) -> bool:
         rows = np.flatnonzero(self.wrong & among & self.counted)
         sizes = np.bincount(self.labels.codes + 1)[1:] / len(self.correct)
         right = self.labels.codes[(self.predicted.codes == prediction) & (self.correct == 1) & (self.labels.codes >= 0)]
@@ -79,20 +93,26 @@ class Mistakes:
         expected = times * float(chances.max(initial=0) if len(sizes) <= 2 else chances.mean())
         share = float(np.mean(self.predicted.codes[rows] == prediction))
         trials = effective_units(self.units[rows])
-        return expected < 1 and trials * _surprise(share, expected) > np.log(classes / doubt)
+        return expected < 1 and trials * _surprise(share, expected) > np.log(classes / significance)
 
-    def of_class(self, among: Mask, doubt: float) -> int | None:
-        """The prediction that draws most of a class's mistakes, if one does."""
+    def is_confusion(self, among: Mask, significance: float) -> bool:
+        """Whether one prediction draws most of a class's mistakes."""
         prediction, share = self.favourite(among)
-        return prediction if share >= _MOST_OF_A_CLASS and self._is_beyond_chance(prediction, among, doubt) else None
+        return share >= _MOST_OF_A_CLASS and self._is_beyond_chance(prediction, among, significance)
 
-    def sink(self, among: Mask, doubt: float) -> int | None:
-        """The prediction that draws the mistakes of several classes. A mere stand-in for "wrong" is none."""
-        prediction, share = self.favourite(among)
+    def sink(self, significance: float) -> Sink | None:
+        """A mere stand-in for "wrong" is none."""
+        known = ~np.isnan(self.correct)
+        prediction, share = self.favourite(known)
         if share < _MANY_MISTAKES:
             return None
-        gets_it = among & (self.predicted.codes == prediction)
+        gets_it = known & (self.predicted.codes == prediction)
         sources = np.bincount(self.labels.codes[gets_it & self.wrong])
-        if sources.max() > _FROM_ONE_CLASS * sources.sum() or (share == 1 and not (self.correct[gets_it] == 1).any()):
+        own = np.unique(self.labels.codes[gets_it & (self.correct == 1)])
+        if sources.max() > _FROM_ONE_CLASS * sources.sum() or (share == 1 and not len(own)):
             return None
-        return prediction if self._is_beyond_chance(prediction, among, doubt, times=_TIMES_ITS_DUE) else None
+        if not self._is_beyond_chance(prediction, known, significance, times=_TIMES_ITS_DUE):
+            return None
+        accuracy = float(self.correct[known & np.isin(self.labels.codes, own)].mean()) if len(own) else None
+        size, precision = int(sources.sum()), float(self.correct[gets_it].mean())
+        return Sink(self.predicted.names[prediction], size, size / int(self.wrong.sum()), accuracy, precision)

@@ -8,26 +8,31 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore import limits
-from featurestore.analyses.confusions import Confusion
-from featurestore.analyses.findings import Finding, FindingMaker
+from featurestore.analyses.confusions import Confusion, Sink
+from featurestore.analyses.failures import Failure, Failures
+from featurestore.analyses.labelled import why_unrepresentative
 from featurestore.analyses.modes import SENTENCE_METHODS, Explanation, LbeeOptions, ModeFinder
 from featurestore.analyses.relevance import join_relevance
-from featurestore.analyses.slicing import members_table, note_unmeasured, ranked
-from featurestore.analyses.tested import tested_rows
-from featurestore.analyzers.evidence import DOUBT, FEWEST_UNITS, effective_units
+from featurestore.analyzers.bounded_means import effective_units
+from featurestore.analyzers.tails import SIGNIFICANCE
 from featurestore.errors import check_choice
+from featurestore.findings.candidates import members_table, ranked
+from featurestore.findings.evidence import FEWEST_UNITS
+from featurestore.findings.finder import note_unmeasured
+from featurestore.findings.tested import Described, Tested
 from featurestore.notices import notice, with_notices
 from featurestore.results import Result
-from featurestore.scoring.methods import choose_one_run
+from featurestore.scoring.methods import choose_one_run, model_name
 from featurestore.scoring.subject import Subject
 from featurestore.scoring.verdicts import Outcome
 from featurestore.tables.reader import TableLike
 from featurestore.tables.roles import NO_ROLES, Roles
 from featurestore.tables.table import heading
-from featurestore.vectors import Floats, Indices
+from featurestore.vectors import Indices
 from featurestore.view.categories import Categories
 from featurestore.view.sentences import SentencesLike, sentence_vectors, with_vocabulary
 
+NO_METHOD = "none"
 _CONFUSIONS = 20
 
 
@@ -53,12 +58,14 @@ class Explanations(Result):
     rows: int
     basis: str
     outcome: str
+    lower_is_better: bool
     performance: float | None
     units: int
     too_few_units: bool
-    findings: list[Finding]
+    findings: list[Failure]
     classes: list[ClassResult]
     confusions: list[Confusion]
+    sink: Sink | None
     failure_sentences: list[str] | None
     methods: dict[str, Explanation]
     by: dict[str, dict[str, Explanation]]
@@ -72,10 +79,10 @@ class Explanations(Result):
         return members_table(self.ids, names, [one.rows for one in self.findings])
 
 
-def _class_results(labels: Categories, values: Floats) -> list[ClassResult]:
-    sizes, means = Outcome(values).means_by(labels.codes, len(labels.names))
+def _class_results(labels: Categories, outcome: Outcome) -> list[ClassResult]:
+    sizes, means = outcome.means_by(labels.codes, len(labels.names))
     found = [ClassResult(labels.names[at], int(sizes[at]), float(means[at])) for at in np.flatnonzero(sizes)]
-    return sorted(found, key=lambda one: one.performance)
+    return sorted(found, key=lambda one: one.performance, reverse=outcome.lower_is_better)
 
 
 @with_notices
@@ -90,38 +97,40 @@ def explain(
     group: str | None = None,
     lbee: LbeeOptions | None = None,
 ) -> Explanations:
-    """Confidence is the table's, or else ORCA-R's."""
+    """Confidence is the table's, or else that of the concepts' default method."""
     is_lbee_asked_for, methods = bool(methods), list(methods or SENTENCE_METHODS)
     for method in methods:
-        check_choice("method", method, SENTENCE_METHODS)
+        check_choice("method", method, (*SENTENCE_METHODS, NO_METHOD))
+    methods = [method for method in methods if method != NO_METHOD]
     view = subject.view
     units = view.units(group)
     groups = view.categories(by) if by else None
     verdict = choose_one_run(subject, None).verdict(subject)
     if subject.zero_shot:
         subject.zero_shot.forget()
-    outcome, known = verdict.outcome, verdict.outcome.known.any()
+    known = verdict.outcome.known.any()
+    outcome = verdict.outcome if known else Outcome(verdict.confidence, "confidence", graded=True)
+    if reason := why_unrepresentative(subject, verdict, units):
+        notice(f"{reason} All figures here are of the labelled ones alone.")
     texts, vectors = sentence_vectors(view, sentences, table_arguments=subject.table_arguments)
     relevant = None if relevance is None else join_relevance(view, relevance, texts, roles)
-    values = outcome.values if known else verdict.confidence
     every_text = with_vocabulary(view, texts, vectors, given=sentences is not None)
     note_unmeasured(view)
-    finder = ModeFinder(view=view, verdict=verdict, texts=every_text, relevance=relevant, options=lbee or LbeeOptions())
-    spared = [heading(name) for name in (by, group) if name]
-    maker = FindingMaker(
-        view=view,
-        verdict=verdict,
-        labels=subject.labels,
-        values=values,
-        units=units,
-        spared=spared,
+    options = lbee or LbeeOptions()
+    modes = ModeFinder(
+        view=view, verdict=verdict, outcome=outcome, texts=every_text, relevance=relevant, options=options
     )
+    spared = [heading(name) for name in (by, group) if name]
+    failures = Failures(view=view, verdict=verdict, labels=subject.labels, outcome=outcome, units=units, spared=spared)
 
-    def explained(rows: Indices, shares: int) -> tuple[list[Finding], dict[str, Explanation]]:
-        tested = tested_rows(view, rows, values, units, every_text)
-        own = maker.find(tested, tested.groups(subject.labels), DOUBT / shares) if tested else []
+    def explained(rows: Indices, shares: int) -> tuple[list[Failure], dict[str, Explanation]]:
+        among = np.zeros(len(view), bool)
+        among[rows] = outcome.known[rows]
+        tested = Tested.of(view, among, units)
+        described = Described(tested, every_text, subject.labels) if tested else None
+        own = failures.find(described, SIGNIFICANCE / shares) if described else []
         is_answered = bool(own) or bool(known and not is_lbee_asked_for)
-        return own, finder.explain(rows, tested, methods, groups=shares, tolerant=is_answered)
+        return own, modes.explain(rows, described, methods, groups=shares, tolerant=is_answered)
 
     rows, by_group, means = np.arange(len(view), dtype=np.int32), {}, {}
     if groups:
@@ -131,34 +140,38 @@ def explain(
             own = rows[groups.codes == code]
             own_findings, by_group[value] = explained(own, len(groups.names))
             findings += [replace(one, by=value) for one in own_findings]
-            means[value] = outcome.mean(own) if known else float(verdict.confidence[own].mean())
+            means[value] = outcome.mean(own)
         found = {
-            method: Explanation.gathered({value: own[method] for value, own in by_group.items() if method in own})
+            method: Explanation.gathered(
+                {value: own[method] for value, own in by_group.items() if method in own}, outcome
+            )
             for method in methods
         }
     else:
         findings, found = explained(rows, 1)
-    tested = units.of_row[units.counted & (outcome.known if known else True)]
+    tested = units.of_row[units.counted & outcome.known]
     too_few = effective_units(tested) < FEWEST_UNITS and not findings
     count = int(np.count_nonzero(np.bincount(tested)))
     if too_few:
         notice(
             f"There are too few independent units to tell where the model fails: {count:,}, of {FEWEST_UNITS} needed."
         )
-    truth = relevant.failure_sentences(rows, outcome.values) if relevant else None
+    truth = relevant.failure_sentences(rows, verdict.outcome.goodness) if relevant else None
     return Explanations(
         name=view.version.dataset,
         version=view.version.id,
-        model=subject.model.name if subject.model else "ORCA-R",
+        model=model_name(subject),
         rows=len(rows),
         basis="performance" if known else "confidence",
-        outcome=outcome.name if known else "confidence",
-        performance=outcome.mean(),
+        outcome=outcome.name,
+        lower_is_better=outcome.lower_is_better,
+        performance=verdict.outcome.mean(),
         units=count,
         too_few_units=too_few,
         findings=ranked(findings, lambda one: one.size * one.gap),
-        classes=_class_results(subject.labels, values),
-        confusions=maker.mistakes.commonest(_CONFUSIONS) if maker.mistakes else [],
+        classes=_class_results(subject.labels, outcome),
+        confusions=failures.mistakes.commonest(_CONFUSIONS) if failures.mistakes else [],
+        sink=failures.sink(SIGNIFICANCE),
         ids=view.dataset.ids,
         failure_sentences=None if not relevant or truth is None else sorted(relevant.texts[at] for at in truth),
         methods=found,

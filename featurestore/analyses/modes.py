@@ -6,13 +6,13 @@ import numpy as np
 
 from featurestore.analyses.cluster import check_clusters
 from featurestore.analyses.relevance import Relevance
-from featurestore.analyses.tested import Tested
 from featurestore.analyzers import lbee
-from featurestore.analyzers.evidence import DOUBT
-from featurestore.analyzers.verified import find_failures
+from featurestore.analyzers.tails import SIGNIFICANCE
 from featurestore.errors import FeaturestoreError, UsageError, check_choice
+from featurestore.findings.tested import Described
+from featurestore.findings.verified import find_failures
 from featurestore.notices import notice
-from featurestore.scoring.verdicts import Verdict
+from featurestore.scoring.verdicts import Outcome, Verdict
 from featurestore.vectors import Indices
 from featurestore.view.sentences import Texts
 from featurestore.view.view import View
@@ -26,8 +26,9 @@ _EXAMPLES = 8
 class Mode:
     """A group of hard images. `easy_examples` show its nearest easy cluster or, for `verified`, similar easy images.
 
-    `gap` is how far these images lie below `mean`, with the 95% interval `low` to `high`. That is the mean of all, or
-    of the group `by` that `--by` put it in. `similar` sentences describe much the same images.
+    `gap` is how much worse these images do than the `mean` of all, or of the group `by` that `--by` put them in. It has
+    a `cautious` estimate and the 95% interval `low` to `high`, as a finding's gap does. `similar` sentences describe
+    much the same images.
     """
 
     sentences: list[str]
@@ -41,6 +42,7 @@ class Mode:
     similar: list[str] = field(default_factory=list)
     mean: float | None = None
     gap: float | None = None
+    cautious: float | None = None
     low: float | None = None
     high: float | None = None
     hr: float | None = None
@@ -60,15 +62,17 @@ class Explanation:
     modes: list[Mode]
 
     @classmethod
-    def of(cls, modes: list[Mode]) -> "Explanation":
+    def of(cls, modes: list[Mode], outcome: Outcome) -> "Explanation":
         def badness(mode: Mode) -> tuple[float, ...]:
-            return -(mode.gap or 0), np.inf if mode.performance is None else mode.performance, mode.confidence or 0
+            sign = -1 if outcome.lower_is_better else 1
+            goodness = np.inf if mode.performance is None else sign * mode.performance
+            return -(mode.cautious or 0), goodness, mode.confidence or 0
 
         modes = sorted(modes, key=badness)
         return cls(sentences=list(dict.fromkeys(text for mode in modes for text in mode.sentences)), modes=modes)
 
     @classmethod
-    def gathered(cls, groups: dict[str, "Explanation"]) -> "Explanation":
+    def gathered(cls, groups: dict[str, "Explanation"], outcome: Outcome) -> "Explanation":
         """All the groups' modes, and the means of their metrics."""
 
         def mean(metric: str) -> float | None:
@@ -76,7 +80,7 @@ class Explanation:
             values = [value for value in every if value is not None]
             return float(np.mean(values)) if values else None
 
-        whole = cls.of([replace(mode, by=value) for value, part in groups.items() for mode in part.modes])
+        whole = cls.of([replace(mode, by=value) for value, part in groups.items() for mode in part.modes], outcome)
         return replace(whole, tpr=mean("tpr"), ji=mean("ji"), ahr=mean("ahr"), acr=mean("acr"))
 
 
@@ -109,6 +113,7 @@ class ModeFinder:
 
     view: View
     verdict: Verdict
+    outcome: Outcome
     texts: Texts
     relevance: Relevance | None
     options: LbeeOptions
@@ -125,22 +130,28 @@ class ModeFinder:
 
     def _judged(self, rows: Indices, found: list[_Found]) -> Explanation:
         if not self.relevance:
-            return Explanation.of([one.mode for one in found])
-        truth = self.relevance.failure_sentences(rows, self.verdict.outcome.values)
+            return Explanation.of([one.mode for one in found], self.verdict.outcome)
+        truth = self.relevance.failure_sentences(rows, self.verdict.outcome.goodness)
         chosen, members = [one.sentences for one in found], [one.rows for one in found]
         scores = lbee.evaluate(chosen, members, self.relevance.rows, truth or set())
         hit_rates = [None] * len(found) if truth is None else scores.hr
         modes = [replace(one.mode, hr=hr, cr=cr) for one, hr, cr in zip(found, hit_rates, scores.cr, strict=True)]
-        explanation = replace(Explanation.of(modes), acr=scores.acr)
+        explanation = replace(Explanation.of(modes, self.verdict.outcome), acr=scores.acr)
         return explanation if truth is None else replace(explanation, tpr=scores.tpr, ji=scores.ji, ahr=scores.ahr)
 
-    def _verified(self, rows: Indices, tested: Tested, doubt: float) -> Explanation:
+    def _verified(self, rows: Indices, described: Described, significance: float) -> Explanation:
         """A mode whose own sentence doesn't fit takes one that does. With the user's sentences, only theirs count."""
-        namer, values, at = tested.namer, tested.values, tested.rows
+        namer, tested, at = described.namer, described.tested, described.tested.rows
         failures = find_failures(
-            tested.sentence_families, tested.images, namer.texts, values, units=tested.units, doubt=doubt
+            described.sentence_families,
+            tested.images,
+            namer.texts,
+            self.outcome.goodness[at],
+            units=tested.units,
+            redundancy=tested.copies.redundancy,
+            significance=significance,
         )
-        allowed = namer.sentences if self.relevance or tested.has_given_sentences else len(namer.texts)
+        allowed = namer.sentences if self.relevance or described.has_given_sentences else len(namer.texts)
         found: dict[int, _Found] = {}
         for one, fit in zip(failures, namer.fits_of(tested.images, [one.rows for one in failures]), strict=True):
             fitting = [text for text in namer.fitting(fit) if text < allowed]
@@ -151,16 +162,16 @@ class ModeFinder:
                 similar = [
                     self.texts.texts[text] for text in (one.sentence, *one.similar) if text in fitting and text != name
                 ]
-                mode = replace(
-                    mode, mean=float(values.mean()), gap=one.gap, low=one.low, high=one.high, similar=similar
-                )
+                gap, cautious, low, high = one.gap
+                mean = self.outcome.mean(at)
+                mode = replace(mode, mean=mean, gap=gap, cautious=cautious, low=low, high=high, similar=similar)
                 found[name] = _Found([name], at[one.rows], mode)
         return self._judged(rows, list(found.values()))
 
     def _pairs(self, rows: Indices) -> list[lbee.Pair]:
         options = self.options
         by_confidence = options.split == "confidence" and self.verdict.has_confidence
-        values = self.verdict.confidence if by_confidence else self.verdict.outcome.values
+        values = self.verdict.confidence if by_confidence else self.verdict.outcome.goodness
         known = rows[~np.isnan(values[rows])]
         if not len(known):
             raise FeaturestoreError("--split performance needs labels, or a column correct or performance.")
@@ -182,15 +193,17 @@ class ModeFinder:
         return _Found(chosen, pair.hard_rows, mode)
 
     def explain(
-        self, rows: Indices, tested: Tested | None, methods: list[str], *, groups: int, tolerant: bool
+        self, rows: Indices, described: Described | None, methods: list[str], *, groups: int, tolerant: bool
     ) -> dict[str, Explanation]:
-        """The 5% of doubt is shared among the groups, so that it holds for the whole run.
+        """The significance level is shared among the groups, so that it holds for the whole run.
 
         Where there is other news, or with `tolerant`, it is no error that LBEE has nothing to cluster.
         """
         found = {}
         if VERIFIED in methods:
-            found[VERIFIED] = self._verified(rows, tested, DOUBT / groups) if tested else self._judged(rows, [])
+            found[VERIFIED] = (
+                self._verified(rows, described, SIGNIFICANCE / groups) if described else self._judged(rows, [])
+            )
         selectors = [method for method in methods if method in lbee.SELECTORS]
         try:
             pairs = self._pairs(rows) if selectors else []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from featurestore.analyses.drift import drift_from_keys
+from featurestore.analyses.drift import drift_from_calibration
 from featurestore.analyzers.calibration import remoteness
 from featurestore.errors import FeaturestoreError, UsageError, listing
 from featurestore.keys import as_keys, first_halves
@@ -21,7 +21,7 @@ from featurestore.store.setups import Calibration
 from featurestore.vectors import Indices, Mask
 from featurestore.view.categories import Categories
 
-QUEUE_COLUMNS = ("prediction", "confidence", "label", "correct", "performance", "review")
+QUEUE_COLUMNS = ("prediction", "confidence", "label", "correct", "performance", "loss", "review")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def check_threshold(subject: Subject, run: Run, threshold: float) -> None:
 def queue_order(subject: Subject, run: Run, verdict: Verdict, *, untie: bool) -> Indices:
     """Least confident first, or else worst first. Where ties matter, they go by DescCLIP's confidence or by chance."""
     if not verdict.has_confidence:
-        return np.argsort(verdict.outcome.values, kind="stable")
+        return np.argsort(verdict.outcome.goodness, kind="stable")
     if not untie:
         return np.argsort(verdict.rank, kind="stable")
     if subject.zero_shot and run.method.basis is Basis.CONCEPTS and len(np.unique(verdict.rank)) < len(verdict.rank):
@@ -93,7 +93,7 @@ def _far(subject: Subject, calibration: Calibration) -> Mask:
 
 
 def _drift(subject: Subject, calibration: Calibration, despite: bool) -> tuple[bool, list[str]]:
-    found = drift_from_keys(subject.view, calibration.dataset, calibration.kind, as_keys([calibration.reference]))
+    found = drift_from_calibration(subject.view, calibration)
     causes = [f"{'more' if one.after > one.before else 'less'} of {one.name}" for one in found.findings]
     if found.drifted:
         outcome = (
@@ -125,7 +125,7 @@ def review(subject: Subject, verdict: Verdict, order: Indices, rule: Rule) -> tu
         flagged[:] = True
     outcome = verdict.judged_by
     mean = outcome.mean(np.flatnonzero(~flagged))
-    best = None if mean is None else outcome.best
+    best = outcome.bound if rule.calibration else outcome.best
     error = 1 - mean / best if mean is not None and best else None
     return flagged, Review(int(flagged.sum()), int((~flagged).sum()), threshold, int(far.sum()), error, drifted, causes)
 
@@ -148,7 +148,8 @@ def queue(subject: Subject, run: Run, verdict: Verdict, flagged: Mask | None, or
     if verdict.known.any() and not says_correctness:
         columns["correct"] = pa.array(verdict.correct[order] == 1, mask=~verdict.known[order])
     if verdict.performance:
-        columns["performance"] = pa.array(verdict.performance.values[order], from_pandas=True)
+        name = "loss" if verdict.performance.lower_is_better else "performance"
+        columns[name] = pa.array(verdict.performance.values[order], from_pandas=True)
     if flagged is not None:
         columns["review"] = flagged[order]
     return pa.table(columns)

@@ -1,20 +1,29 @@
 """How well each method's confidence finds the mistakes, and which images a person should review."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from featurestore.analyses.curves import Curves, curves
+from featurestore.analyses.labelled import why_unrepresentative
 from featurestore.analyses.review import Review, Rule, check_threshold, queue, queue_order, review
 from featurestore.analyses.why import Why, why
 from featurestore.analyzers import orca
 from featurestore.analyzers.metrics import Metrics
 from featurestore.errors import FeaturestoreError, UsageError
-from featurestore.notices import with_notices
+from featurestore.notices import notice, with_notices
 from featurestore.results import Result
-from featurestore.scoring.methods import ORCA_R, Run, can_run, choose_runs, fetch_texts, named_methods
+from featurestore.scoring.methods import (
+    ORCA_R,
+    Run,
+    can_run,
+    choose_runs,
+    fetch_texts,
+    named_methods,
+    usual_for_concepts,
+)
 from featurestore.scoring.subject import Subject
 from featurestore.scoring.verdicts import Verdict
 from featurestore.scoring.zero_shot import ZeroShot
@@ -49,7 +58,8 @@ class Example:
 class Scores(Result):
     """`table` is the review queue of `method`: one row an image, least confident first.
 
-    `outcome` names what the confidences are measured against: accuracy, or a table's numeric column.
+    `outcome` names what the confidences are measured against: accuracy, or a table's numeric column. Where the
+    labelled images are not `representative` of all, there are no metrics.
     """
 
     name: str
@@ -61,6 +71,8 @@ class Scores(Result):
     label_disagreements: int
     chose_concepts: int
     outcome: str
+    lower_is_better: bool
+    representative: bool
     methods: dict[str, Metrics]
     method: str
     review: Review | None
@@ -79,10 +91,10 @@ def _calibrated_run(subject: Subject, calibration: Calibration) -> Run:
     return runs[0]
 
 
-def _main_run(runs: list[Run], *, asked: bool) -> Run:
-    """The first that was asked for, or else ORCA-R at the largest K, or else the user's own model."""
-    orcas = [run for run in runs if run.method is ORCA_R]
-    return runs[0] if asked or not orcas else max(orcas, key=lambda run: run.k)
+def _main_run(subject: Subject, runs: list[Run], *, asked: bool) -> Run:
+    """The first that was asked for, or else the concepts' default method at the largest K, or else the user's model."""
+    usual = [run for run in runs if run.method is usual_for_concepts(subject)]
+    return runs[0] if asked or not usual else max(usual, key=lambda run: run.k)
 
 
 def _wrong_concepts(zero_shot: ZeroShot, k: int) -> list[WrongConcept]:
@@ -107,7 +119,7 @@ def _examples(subject: Subject, run: Run, verdict: Verdict) -> list[Example]:
     if len(wrong):
         rows = wrong[top(verdict.rank[wrong], _EXAMPLES)]
     else:
-        rows = top(-np.nan_to_num(graded.values, nan=np.inf) if graded else -verdict.rank, _EXAMPLES)
+        rows = top(-np.nan_to_num(graded.goodness, nan=np.inf) if graded else -verdict.rank, _EXAMPLES)
     concepts_explain = run.method.texts is ORCA_R.texts and run.method.predicts_as_concepts
     zero_shot = subject.zero_shot if concepts_explain else None
     return [
@@ -136,22 +148,26 @@ def score(
     """Images below `threshold` go to review, or the least confident `share`, or else as the set-up is calibrated."""
     calibration = subject.setup.calibration if threshold is None and share is None else None
     runs = choose_runs(subject, methods)
-    main = _calibrated_run(subject, calibration) if calibration else _main_run(runs, asked=bool(methods))
+    main = _calibrated_run(subject, calibration) if calibration else _main_run(subject, runs, asked=bool(methods))
     runs = list(dict.fromkeys([main, *runs] if methods else [*runs, main]))
     if threshold is not None:
         check_threshold(subject, main, threshold)
     fetch_texts(subject, runs)
 
     plotted = list(dict.fromkeys([main, *(run for run in runs if run.method.plotted), *reversed(runs)]))[:_PLOTTED]
-    metrics, lines = {}, {}
+    metrics, lines, bias = {}, {}, None
     for run in sorted(runs, key=lambda run: run.k):  # Methods with one K share their work.
         verdict = run.verdict(subject)
         metrics[run] = verdict.metrics()
+        bias = bias or why_unrepresentative(subject, verdict)
         if run in plotted and verdict.has_confidence:
             lines[run] = curves(verdict)
         if run == main:
             main_verdict = verdict
         del verdict
+    if bias:
+        notice(f"{bias} So there are no metrics. Label a random sample too, or select these with --where label!=.")
+        metrics, lines = dict.fromkeys(metrics, Metrics()), {}
     voting = [run.k for run in runs if run.method.votes]
     wrong_concepts = _wrong_concepts(subject.zero_shot, max(voting)) if subject.zero_shot and voting else []
     if subject.zero_shot:
@@ -160,6 +176,8 @@ def score(
     order = queue_order(subject, main, main_verdict, untie=share is not None)
     rule = Rule(threshold=threshold, share=share, calibration=calibration, despite_drift=despite_drift)
     flagged, summary = review(subject, main_verdict, order, rule) or (None, None)
+    if summary and bias:
+        summary = replace(summary, error_among_accepted=None)
     return Scores(
         name=subject.view.version.dataset,
         version=subject.view.version.id,
@@ -170,6 +188,8 @@ def score(
         label_disagreements=subject.model.label_disagreements if subject.model else 0,
         chose_concepts=int(subject.zero_shot.seen.sum()) if subject.zero_shot else 0,
         outcome=main_verdict.judged_by.name,
+        lower_is_better=main_verdict.judged_by.lower_is_better,
+        representative=not bias,
         methods={run.name: metrics[run] for run in runs},
         method=main.name,
         review=summary,

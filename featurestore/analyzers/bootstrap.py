@@ -1,21 +1,21 @@
-"""Paired bootstrap intervals for the difference between two scorings of the same images."""
+"""Paired bootstrap intervals for the difference between two confidences of the same images."""
 
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from featurestore.analyzers.bounded_means import effective_units
 from featurestore.analyzers.metrics import Curve, Ranking
-from featurestore.vectors import Floats, Indices
+from featurestore.vectors import Indices
 
-_MOST_DRAWN_UNITS = 5000
-_DRAWN_ROWS, _FEWEST_DRAWS = 30_000_000, 60
-_T_QUANTILE = 2.0  # Student's at 97.5%, for the fewest draws.
-_NORMAL_QUANTILE = 1.96
+_DRAWN_ROWS, _FEWEST_DRAWS, _MOST_DRAWS = 30_000_000, 60, 300
+_FEWEST_UNITS = 30
+_QUANTILE = 2.1  # Student's at 97.5% for the fewest units, and a little for the fewest draws.
 
 
 @dataclass(frozen=True)
 class Difference:
-    """`change` is after minus before, and `low` to `high` its 95% interval. None where undefined."""
+    """`change` is after minus before, and `low` to `high` its 95% interval. None where undefined or withheld."""
 
     before: float | None
     after: float | None
@@ -32,49 +32,30 @@ def _values(curve: Curve) -> dict[str, float]:
     }
 
 
-def paired_differences(
-    before: Ranking, after: Ranking, units: Indices, *, draws: int = 1000, seed: int = 0
-) -> dict[str, Difference]:
-    """Rows that share a unit, such as the frames of one video, are drawn together.
+def _has_enough(ranking: Ranking, units: Indices) -> bool:
+    """These metrics set right predictions against wrong ones, so each kind needs its units."""
+    right, ranked = ranking.correct > 0, units[ranking.order]
+    return min(effective_units(ranked[right]), effective_units(ranked[~right])) >= _FEWEST_UNITS
 
-    With many units the changes are normal, and their spread takes far fewer draws than their quantiles.
-    """
+
+def paired_differences(
+    before: Ranking, after: Ranking, units: Indices, *, redundancy: float = 1, seed: int = 0
+) -> dict[str, Difference]:
+    """Rows that share a unit, such as the frames of one video, are drawn together. Too few units get no interval."""
     rng = np.random.default_rng(seed)
     units = np.unique(units, return_inverse=True)[1]
     count = units.max() + 1
-    is_normal = count * draws > _DRAWN_ROWS
-    draws = max(_FEWEST_DRAWS, _DRAWN_ROWS // count) if is_normal else draws
+    draws = np.clip(_DRAWN_ROWS // len(units), _FEWEST_DRAWS, _MOST_DRAWS)
     changes = []
-    for _ in range(draws if count > 1 else 0):
+    for _ in range(draws if _has_enough(before, units) and _has_enough(after, units) else 0):
         counts = np.bincount(rng.integers(count, size=count), minlength=count)[units]
         old, new = _values(before.curve(counts)), _values(after.curve(counts))
         changes.append({name: new[name] - old[name] for name in old})
     old, new = _values(before.curve()), _values(after.curve())
     result = {}
     for name in old:
-        drawn = [one[name] for one in changes if not np.isnan(one[name])]
-        interval = np.quantile(drawn, [0.025, 0.975]) if drawn else (np.nan, np.nan)
         change = new[name] - old[name]
-        if is_normal and len(drawn) > 1:
-            reach = _T_QUANTILE * np.std(drawn, ddof=1)
-            interval = (change - reach, change + reach)
-        figures = (old[name], new[name], change, *interval)
+        reach = _QUANTILE * redundancy**0.5 * np.std([one[name] for one in changes], ddof=1) if changes else np.nan
+        figures = (old[name], new[name], change, change - reach, change + reach)
         result[name] = Difference(*(None if np.isnan(figure) else float(figure) for figure in figures))
     return result
-
-
-def paired_mean_difference(
-    before: Floats, after: Floats, units: Indices, *, draws: int = 1000, seed: int = 0
-) -> Difference:
-    """The change in a mean. With many units, the bootstrap's limit stands in for its draws."""
-    units = np.unique(units, return_inverse=True)[1]
-    sums, sizes = np.bincount(units, after - before), np.bincount(units)
-    change, count = float(sums.sum() / sizes.sum()), len(sizes)
-    low = high = None
-    if count > _MOST_DRAWN_UNITS:
-        reach = _NORMAL_QUANTILE * float(np.sqrt(np.square(sums - change * sizes).sum()) / sizes.sum())
-        low, high = change - reach, change + reach
-    elif count > 1:
-        drawn = np.random.default_rng(seed).integers(count, size=(draws, count))
-        low, high = np.quantile(sums[drawn].sum(axis=1) / sizes[drawn].sum(axis=1), [0.025, 0.975]).tolist()
-    return Difference(float(before.mean()), float(after.mean()), change, low, high)

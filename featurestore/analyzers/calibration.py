@@ -6,9 +6,9 @@ import numpy as np
 
 from featurestore.analyzers.metrics import Ranking
 from featurestore.analyzers.neighbours import exact_neighbours
+from featurestore.analyzers.tails import SIGNIFICANCE
 from featurestore.vectors import Floats, Indices, Mask, VectorsLike, blocks, widen
 
-DOUBT = 0.05
 FAR_SHARE = 0.05
 _STEPS = 200
 _ENTRIES = 4
@@ -58,14 +58,14 @@ def calibrate(
 ) -> Threshold | None:
     """The lowest threshold that passes, or None. `correct` may also be a degree, from 0 to 1.
 
-    Thresholds are tested from strict to lax, and each passed test hands its share of the 5% doubt on to the next
-    (the fallback procedure). Shares enter at a few points, since strict thresholds accept too few images to
+    Thresholds are tested from strict to lax, and each passed test hands its share of the significance level on to the
+    next (the fallback procedure). Shares enter at a few points, since strict thresholds accept too few images to
     prove much. With `near`, a threshold must pass both on all images and on the near ones.
     """
     ranking = Ranking(confidence, correct)
     curve, count = ranking.curve(), len(confidence)
     units = np.arange(count) if units is None else units
-    fewest = np.log(DOUBT / _ENTRIES) / np.log1p(-risk) * count / len(np.unique(units))
+    fewest = np.log(SIGNIFICANCE / _ENTRIES) / np.log1p(-risk) * count / len(np.unique(units))
     first = min(_FIRST_ENTRY * fewest, count)
     last = max(_LAST_ENTRY * count, first)
     entries = np.unique(np.searchsorted(ranking.ends + 1, np.geomspace(first, last, _ENTRIES).round()))
@@ -75,14 +75,14 @@ def calibrate(
     p_values = _p_values(loss, np.ones(count, bool), units[ranking.order], ends, risk)
     if near is not None:
         p_values = np.maximum(p_values, _p_values(loss, near[ranking.order], units[ranking.order], ends, risk))
-    doubt, best = 0.0, None
+    share, best = 0.0, None
     for at, p_value in zip(tested, p_values, strict=True):
         if at in entries:
-            doubt += DOUBT / len(entries)
-        if doubt and p_value <= doubt:
+            share += SIGNIFICANCE / len(entries)
+        if share and p_value <= share:
             best = at
         else:
-            doubt = 0.0
+            share = 0.0
     if best is None:
         return None
     accepted = ranking.ends[best] + 1

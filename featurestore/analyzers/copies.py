@@ -1,12 +1,13 @@
 """Copies and near-copies: images that are far nearer than their next neighbours, once all directions count alike."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from featurestore.analyzers.neighbours import exact_neighbours
 from featurestore.analyzers.prototypes import lloyd, sample
-from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, blocks, unit, widen
+from featurestore.vectors import Floats, Indices, Mask, Vectors, VectorsLike, blocks, unit, widen
 
 IS_COPY = 0.5
 NEIGHBOURS = 32
@@ -17,6 +18,9 @@ _EXACT_PAIRS = 10**8
 _LIST_ROWS, _PROBES = 1000, 3
 _LEARNERS_A_LIST = 40
 _QUERIES_AT_ONCE = 8192
+_CROWDED = 0.25  # Nearer than this, an image's 20th neighbour is more likely a further copy than a mere neighbour.
+_INDISTINGUISHABLE = 0.999  # Whitening would blow up the noise between a stuck camera's frames.
+_REFERENCE_ROWS, _COUNTED_ROWS = 1536, 256
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,10 @@ class _Whitened:
 def _whitening(points: Vectors) -> tuple[Vectors, Vectors]:
     """With few images, the directions are little known, and are evened out less."""
     centre, width = points.mean(axis=0), points.shape[1]
-    variances, axes = np.linalg.eigh((points - centre).T @ (points - centre) / len(points))
-    ridge = (_RIDGE + width / len(points)) * variances.mean() + 1e-12
-    return centre, (axes / np.sqrt(np.maximum(variances, 0) + ridge)).astype(np.float32)
+    covariance = (points - centre).T @ (points - centre) / len(points)
+    ridge = (_RIDGE + width / len(points)) * np.trace(covariance) / width + 1e-12
+    root = np.linalg.cholesky(covariance + ridge * np.eye(width))
+    return centre, np.linalg.inv(root).T.astype(np.float32)
 
 
 def _whitened(images: VectorsLike, centre: Vectors, matrix: Vectors, centres: Vectors | None) -> _Whitened:
@@ -79,6 +84,16 @@ def _background(cosines: Floats, nearest: Indices) -> Floats:
     return np.maximum(0, (cosines[:, _BACKGROUND] * present).sum(axis=1) / np.maximum(1, present.sum(axis=1)))
 
 
+def _past_the_crowd(background: Floats, rows: int, width: int) -> Floats:
+    """So that many copies of a picture don't hide one another. In few dimensions, chance alone brings rows nearer."""
+    by_chance = np.sqrt(2 * np.log(max(rows, 2)) / width)
+    return np.minimum(background, max(_CROWDED, float(by_chance)))
+
+
+def _scores(cosines: Floats, background: Floats) -> Floats:
+    return np.minimum(1, (cosines - background[:, None]) / np.maximum(1 - background[:, None], 1e-3))
+
+
 def find_matches(images: VectorsLike, others: VectorsLike | None = None) -> Matches:
     """Each image's matches among the `others`, or else among the other images."""
     rng = np.random.default_rng(0)
@@ -95,9 +110,50 @@ def find_matches(images: VectorsLike, others: VectorsLike | None = None) -> Matc
     whitened = [_whitened(side, centre, matrix, centres) for side in sides]
     cosines, nearest = _nearest(whitened[0], whitened[-1], count)
     del whitened  # As large as all the vectors.
-    background = _background(cosines, nearest)[:, None]
-    scores = np.minimum(1, (cosines - background) / np.maximum(1 - background, 1e-3))
+    background = _background(cosines, nearest)
     if others is None:
         nearest[nearest == np.arange(len(nearest))[:, None]] = -1
+    else:
+        background = _past_the_crowd(background, *others.shape)
+    scores = _scores(cosines, background)
     scores[nearest < 0] = -np.inf
     return Matches(nearest, scores)
+
+
+class CopyCounter:
+    """Counts the near-copies within a set of rows, from a sample of it, in milliseconds whatever its size."""
+
+    def __init__(self, images: VectorsLike, units: Indices) -> None:
+        self._images, self._units = images, units
+
+    @cached_property
+    def _reference(self) -> tuple[Vectors, Vectors, Vectors]:
+        points = sample(self._images, _REFERENCE_ROWS, np.random.default_rng(0))
+        centre, matrix = _whitening(points)
+        return centre, matrix, unit((points - centre) @ matrix)
+
+    def _copies(self, images: Vectors) -> Mask:
+        """Of shape (n, n)."""
+        centre, matrix, reference = self._reference
+        whitened = unit((images - centre) @ matrix)
+        cosines, is_copy = whitened @ whitened.T, images @ images.T >= _INDISTINGUISHABLE
+        suspects = np.flatnonzero((cosines > IS_COPY).sum(axis=1) > 1)
+        nearest = -np.sort(-whitened[suspects] @ reference.T, axis=1)[:, :NEIGHBOURS]
+        background = _past_the_crowd(_background(nearest, np.zeros(nearest.shape, int)), *reference.shape)
+        is_copy[suspects] |= _scores(cosines[suspects], background) > IS_COPY
+        return is_copy
+
+    def redundancy(self, rows: Indices) -> float:
+        """The factor by which near-copies widen the variance of these rows' mean, beyond what their units do.
+
+        It is 2 where each has one copy, if copies do well or badly together.
+        """
+        some = np.sort(np.random.default_rng(0).choice(rows, min(len(rows), _COUNTED_ROWS), replace=False))
+        if len(some) < 2:
+            return 1.0
+        units = self._units[some]
+        share = (
+            (self._copies(widen(self._images[some])) & (units[:, None] != units)).sum() / len(some) / (len(some) - 1)
+        )
+        within_units = np.square(np.unique(self._units[rows], return_counts=True)[1].astype(float)).sum()
+        return float(1 + share * len(rows) * (len(rows) - 1) / within_units)

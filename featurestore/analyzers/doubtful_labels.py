@@ -1,4 +1,4 @@
-"""The chance that each label is wrong, from what the other images, the classes' texts and a model say."""
+"""The chance that each label is wrong, from what the other images and a model say."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,9 @@ import numpy as np
 from featurestore.analyzers.class_model import class_evidence, nearest, principal, random_parts, softmax
 from featurestore.vectors import Floats, Indices, Vectors, VectorsLike
 
+IS_DOUBTFUL = 0.5
 _SHARPENING = 2
+_GROSS_NOISE = 0.1
 _NOISE_ROUNDS = 20
 _FEWEST_OF_A_CLASS = 5
 _MOST_NOISE = 0.45
@@ -19,10 +21,14 @@ _FITTED_CELLS = 300_000
 
 @dataclass(frozen=True)
 class Doubts:
-    """`suggested` is the likeliest class other than the label. The doubt is NaN where the label can't be judged."""
+    """`suggested` is the likeliest class other than the label. The doubt is NaN where the label can't be judged.
+
+    `power` is the share of the labels that would be doubted, had they been swapped for another at random.
+    """
 
     doubt: Floats
     suggested: Indices
+    power: float = 0.0
 
 
 def _fitted(witnesses: Floats, labels: Indices, prior: Floats) -> Floats:
@@ -48,8 +54,14 @@ def _fitted(witnesses: Floats, labels: Indices, prior: Floats) -> Floats:
     return best[:-1].astype(np.float32)
 
 
-def _true_classes(images: Vectors, labels: Indices, classes: int, outside: list[Floats]) -> Floats:
-    """Each image's chances of each class, given its label too. No image is a witness for itself."""
+def _power(chances: Floats, labels: Indices, prior: Floats, noise: float) -> float:
+    doubts = noise * prior / (noise * prior + (1 - noise) * chances) * (1 - chances)
+    others = prior * (labels[:, None] != np.arange(len(prior)))
+    return float(((others * (doubts > IS_DOUBTFUL)).sum(axis=1) / others.sum(axis=1)).mean())
+
+
+def _true_classes(images: Vectors, labels: Indices, classes: int, outside: list[Floats]) -> tuple[Floats, float]:
+    """Each image's chances of each class, given its label too, and the power. No image is a witness for itself."""
     points, rows = principal(images), np.arange(len(labels))
     neighbours, given = nearest(points), np.eye(classes, dtype=np.float32)[labels]
     prior = (given.sum(axis=0) + 1) / (len(labels) + classes)
@@ -64,33 +76,31 @@ def _true_classes(images: Vectors, labels: Indices, classes: int, outside: list[
         noise = min(_MOST_NOISE, float(drawn.mean()))
     shares = chances * drawn[:, None]
     shares[rows, labels] += 1 - drawn
-    return shares
+    return shares, _power(chances, labels, prior, max(noise, _GROSS_NOISE))
 
 
 def doubtful_labels(
     images: VectorsLike,
     labels: Indices,
     *,
-    texts: Vectors | None = None,
     prediction: Indices | None = None,
     sureness: Floats | None = None,
 ) -> Doubts:
-    """`texts` has a vector for each class. `prediction` is a model's class or -1, and `sureness` runs from 0 to 1.
+    """`prediction` is a model's class or -1, and `sureness` runs from 0 to 1.
 
     Each witness counts only as far as it explains the labels, so one that knows nothing of them does no harm.
     """
     classes = int(labels.max()) + 1
     doubt, suggested = np.full(len(labels), np.nan), np.full(len(labels), -1, np.int32)
+    power = 0.0
     for rows, part in random_parts(images, classes):
         own, outside = labels[rows], []
-        if texts is not None:
-            logits = 100 * part @ texts[:classes].T
-            outside.append(logits - logits.mean(axis=0))
         if prediction is not None and sureness is not None:
             said = (prediction[rows, None] == np.arange(classes)).astype(np.float32)
             outside += [said, said * sureness[rows, None].astype(np.float32)]
-        shares = _true_classes(part, own, classes, outside)
+        shares, own_power = _true_classes(part, own, classes, outside)
+        power += own_power * len(own) / len(labels)
         shares[np.arange(len(own)), own] = 0
         judged = np.bincount(own)[own] >= _FEWEST_OF_A_CLASS
         doubt[rows[judged]], suggested[rows[judged]] = shares.sum(axis=1)[judged], shares.argmax(axis=1)[judged]
-    return Doubts(doubt, suggested)
+    return Doubts(doubt, suggested, power)

@@ -79,15 +79,15 @@ class Ranking:
         ranked = confidence[self.order]
         self.ends = np.r_[np.flatnonzero(ranked[1:] != ranked[:-1]), len(ranked) - 1]
         self._thresholds = ranked[self.ends]
-        self._correct: NDArray[Any] = correct[self.order]
+        self.correct: NDArray[Any] = correct[self.order]
 
     def curve(self, counts: Indices | None = None) -> Curve:
         """With `counts`, each row stands for that many, as in a bootstrap."""
         if counts is None:
-            right = np.cumsum(self._correct)[self.ends]
+            right = np.cumsum(self.correct)[self.ends]
             return Curve(self._thresholds, right, self.ends + 1 - right)
         counts = counts[self.order]
-        right, accepted = np.cumsum(counts * self._correct)[self.ends], np.cumsum(counts)[self.ends]
+        right, accepted = np.cumsum(counts * self.correct)[self.ends], np.cumsum(counts)[self.ends]
         used = np.diff(accepted, prepend=0) > 0
         return Curve(self._thresholds[used], right[used], (accepted - right)[used])
 

@@ -47,11 +47,17 @@ def audit(
     label_map: ListsLike | None = None,
     where: Where = None,
     column: ColumnsLike = None,
+    tolerance: float | str | None = None,
     out: PathLike | None = None,
     report: PathLike | None = None,
     images: PathLike | None = None,
 ) -> analysis.Audit:
-    """`predictions` help to judge the labels, best if the model wasn't trained on them."""
+    """`predictions` help to judge the labels, best if the model wasn't trained on them.
+
+    `tolerance` is the share of the images that may be flagged.
+    """
+    if against is not None and not against.strip():
+        raise UsageError("--against is empty. Name the other dataset, or leave the option out.")
     store, delivery = as_store(store), Delivery(out=out, report=report, images=images)
     options = ScoringOptions(predictions=predictions, label_map=label_map, where=where, column=column)
     delivery.check(options.inputs, analysis.AUDIT_COLUMNS, sometimes=["label"])
@@ -69,5 +75,5 @@ def audit(
         model = subject.model.verdict if subject.model else None
     _check_unedited(out, view)
     labels = without_placeholders(view.labels, mapping)
-    result = analysis.audit(view, labels, against=other, model=model, label_map=mapping)
+    result = analysis.audit(view, labels, against=other, model=model, label_map=mapping, tolerance=tolerance)
     return delivery.deliver(result, view, partial(audit_page, None if other is None else View(other.dataset)))

@@ -11,7 +11,7 @@ from featurestore.plumbing.text import PathLike
 from featurestore.reports.delivery import Delivery
 from featurestore.reports.pages import compare_page
 from featurestore.scoring.options import Ks, ScoringOptions, Words
-from featurestore.scoring.subject import make_subject
+from featurestore.scoring.sides import subjects
 from featurestore.store import setups
 from featurestore.store.store import Store, StoreLike, as_store
 from featurestore.tables.concepts import SUFFIXES, ListsLike
@@ -49,18 +49,26 @@ def compare(
     where: Where = None,
     by: str | None = None,
     group: str | None = None,
+    tolerance: float | str | None = None,
+    watch: Words = None,
     seed: int = 0,
     out: PathLike | None = None,
     report: PathLike | None = None,
     images: PathLike | None = None,
 ) -> analysis.Comparison:
-    """Each side is a concept file, a predictions table or the name of a saved set-up."""
+    """Each side is a concept file, a predictions table or the name of a saved set-up.
+
+    `tolerance` is the harm to the mean outcome that is accepted. `watch` names columns or conditions whose sets are
+    each checked.
+    """
     options = ScoringOptions(column=column, prompt=prompt, label_map=label_map, k=k, weighting=weighting, where=where)
     delivery = Delivery(out=out, report=report, images=images)
-    delivery.check([before, after, *options.inputs], analysis.COMPARISON_COLUMNS, sometimes=["finding"])
+    watched = [watch] if isinstance(watch, str) else list(watch or [])
+    inputs = [before, after, *options.inputs, *(text[1:] for text in watched if text.startswith("@"))]
+    delivery.check(inputs, analysis.COMPARISON_COLUMNS, sometimes=["finding"])
     whole = open_view(as_store(store), name)
-    first = make_subject(whole, _side(whole.store, before, options))
-    # `where` is about the first side's columns, and the second follows it.
-    second = make_subject(whole, replace(_side(whole.store, after, options), where=None), among=first.view)
-    result = analysis.compare(first, second, method=method, by=by, group=group, seed=seed)
+    first, second = subjects(whole, _side(whole.store, before, options), _side(whole.store, after, options))
+    result = analysis.compare(
+        first, second, method=method, by=by, group=group, tolerance=tolerance, watch=watched, seed=seed
+    )
     return delivery.deliver(result, whole, compare_page)

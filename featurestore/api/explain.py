@@ -2,7 +2,7 @@
 
 from featurestore.analyses import explain as analysis
 from featurestore.analyses.modes import LbeeOptions
-from featurestore.analyses.slicing import FINDING_COLUMNS
+from featurestore.findings.candidates import FINDING_COLUMNS
 from featurestore.notices import with_notices
 from featurestore.plumbing.text import PathLike
 from featurestore.reports.delivery import Delivery

@@ -68,7 +68,7 @@ def score(
         allow_seen=allow_seen,
     )
     delivery = Delivery(out=out, report=report, images=images, truth=truth, predicted=predicted)
-    delivery.check(options.inputs, ["id"], sometimes=QUEUE_COLUMNS, one_of=["confidence", "performance"])
+    delivery.check(options.inputs, ["id"], sometimes=QUEUE_COLUMNS, one_of=["confidence", "performance", "loss"])
     if threshold is not None and (review is not None or not math.isfinite(threshold)):
         raise UsageError("Give either a finite --threshold or --review, not both.")
     share = None if review is None else parse_share(review, "--review")

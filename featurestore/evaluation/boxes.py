@@ -20,7 +20,7 @@ from featurestore.tables.ids import places_of
 from featurestore.vectors import Floats, Indices, Mask
 
 COLUMNS = {
-    "image": ("id", "performance", "f1", "found", "missed", "false"),
+    "image": ("id", "performance", "f1", "found", "missed", "false", "objects"),
     "object": ("id", "performance", "found", "matched_score"),
 }
 _HARDLY_ANY = 0.02
@@ -159,7 +159,7 @@ def evaluate_boxes(truth: Boxes, detected: Boxes, *, per: str, iou: float, min_s
     if per == "image":
         everything = 2 * found + missed + false
         f1 = np.where(everything > 0, 2 * found / np.maximum(everything, 1), 1.0)
-        table = pa.table([truth.images, f1, f1, found, missed, false], names=COLUMNS[per])
+        table = pa.table([truth.images, f1, f1, found, missed, false, found + missed], names=COLUMNS[per])
     else:
         hit = is_found.astype(int)
         columns = [truth.object_ids(), hit, hit, pa.array(matching.score, from_pandas=True)]

@@ -158,9 +158,22 @@ def choose_runs(subject: Subject, asked: Sequence[str]) -> list[Run]:
     return list(dict.fromkeys(runs))
 
 
+def usual_for_concepts(subject: Subject) -> Method:
+    """With one text a class, ORCA has one vote and is always sure."""
+    return ORCA_R if max(subject.setup.sweep) > 1 else named_methods("descclip-msp")[0]
+
+
+def model_name(subject: Subject) -> str:
+    """Whose results are judged by default."""
+    if subject.model:
+        return subject.model.name
+    return "ORCA-R" if usual_for_concepts(subject) is ORCA_R else "Zero-shot CLIP"
+
+
 def choose_one_run(subject: Subject, asked: str | None) -> Run:
-    """By default the user's own model if there is one, else ORCA-R."""
-    runs = choose_runs(subject, [asked.strip().lower() if asked else (MODEL if subject.model else ORCA_R).name])
+    """By default the user's own model if there is one."""
+    usual = MODEL if subject.model else usual_for_concepts(subject)
+    runs = choose_runs(subject, [asked.strip().lower() if asked else usual.name])
     if len(runs) > 1:
         raise UsageError("This takes one K, not a sweep. Give -k a single number.")
     return runs[0]

@@ -15,7 +15,7 @@ from featurestore.tables.concepts import Lists
 from featurestore.tables.ids import note_overlap, table_rows
 from featurestore.tables.predictions import Predictions
 from featurestore.tables.table import cells_at
-from featurestore.vectors import Indices
+from featurestore.vectors import Indices, Mask
 from featurestore.view.categories import Categories
 from featurestore.view.view import Cells, View
 
@@ -30,6 +30,10 @@ class OwnModel:
     unknown_rows: int
     label_disagreements: int
     from_entropy: bool
+    covers: Mask
+    """Which of the dataset's rows the table has."""
+    states: bool
+    """Whether the table itself says which predictions are right."""
 
 
 def _joined(whole: View, given: Predictions, table_row: Indices) -> View:
@@ -71,7 +75,8 @@ def _verdict(given: Predictions, rows: Indices, labels: Categories, label_map: L
     confidence = np.zeros(len(rows)) if given.confidence is None else given.confidence[rows]
     performance = None
     if given.performance is not None:
-        performance = Outcome(given.performance[rows], given.performance_name, graded=True)
+        name, is_loss = given.performance_name, given.lower_is_better
+        performance = Outcome(given.performance[rows], name, graded=True, lower_is_better=is_loss)
     return Verdict(
         predicted=predicted,
         confidence=confidence,
@@ -108,4 +113,6 @@ def join_predictions(whole: View, given: Predictions, label_map: Lists) -> OwnMo
         unknown_rows=int((places < 0).sum()),
         label_disagreements=disagreements,
         from_entropy=given.from_entropy,
+        covers=table_row >= 0,
+        states=given.correct is not None,
     )

@@ -12,7 +12,7 @@ from featurestore.scoring.own_model import OwnModel, join_predictions
 from featurestore.scoring.verdicts import VERDICT_COLUMNS
 from featurestore.scoring.zero_shot import ZeroShot
 from featurestore.store.setups import Setup
-from featurestore.tables.predictions import read_predictions
+from featurestore.tables.predictions import Predictions, read_predictions
 from featurestore.tables.roles import Roles
 from featurestore.view.categories import Categories
 from featurestore.view.view import View
@@ -51,26 +51,31 @@ def _selected(view: View, options: ScoringOptions, roles: Roles, among: View | N
 
 
 def _with_votes(whole: View, chosen: ChosenSetup, options: ScoringOptions) -> View:
-    """With ORCA-R's results as columns, for a --where that names one. Columns of the dataset's own keep their names."""
+    """With the default method's results as columns, for a --where that names one that the dataset lacks."""
     named = {condition.column for condition in conditions_of(options.where)}
     wanted = named.intersection(VERDICT_COLUMNS).difference(whole.own_columns)
     if not wanted:
         return whole
     labels = without_placeholders(whole.labels, chosen.setup.label_map)
     zero_shot = ZeroShot(replace(whole), labels, chosen, allow_seen=options.allow_seen)
-    columns = zero_shot.judged(zero_shot.vote(max(chosen.setup.sweep))).columns()
+    columns = zero_shot.judged(zero_shot.by_default(max(chosen.setup.sweep))).columns()
     return whole.with_columns({name: partial(columns.__getitem__, name) for name in wanted.intersection(columns)})
 
 
-def make_subject(whole: View, options: ScoringOptions, *, among: View | None = None) -> Subject:
-    """The rows are those that the options select, or else those `among` another view's."""
+def make_subject(
+    whole: View, options: ScoringOptions, *, among: View | None = None, table: Predictions | None = None
+) -> Subject:
+    """The rows are those that the options select, or else those `among` another view's.
+
+    `table` stands for the options' predictions, where the caller has read them.
+    """
     roles, given = Roles.of(options.column), options.predictions
     chosen = choose_setup(whole.store, options, needed=given is None)
     model, uncovered, table_arguments = None, 0, []
     if given is None:
         view = _selected(_with_votes(whole, chosen, options), options, roles, among)
     else:
-        model = join_predictions(whole, read_predictions(given, roles), chosen.setup.label_map)
+        model = join_predictions(whole, table or read_predictions(given, roles), chosen.setup.label_map)
         view = _selected(model.view, options, roles, among)
         uncovered = _uncovered(whole, view, options, roles) if len(model.view) < len(whole) else 0
         if view is not model.view:

@@ -1,6 +1,9 @@
 """What a method says of each image, and how each image really went."""
 
+import re
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +13,30 @@ from featurestore.vectors import Floats, Indices, Mask
 from featurestore.view.categories import Categories
 
 VERDICT_COLUMNS = ("prediction", "confidence", "correct")
+_ROUNDING, _NEAR_100 = 1e-4, 90
+_A_SHARE = re.compile(r"(?i)%|(?<![a-z])(m?iou|dice|f1|m?ap|acc(uracy)?|recall|precision|percent|pct)(?![a-z])")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How well each image went, higher being better, or NaN. `graded` values are any numbers, and others 1 or 0."""
+    """How each image went, or NaN. `graded` values are any numbers, and others 1 for right or 0."""
 
     values: Floats
     name: str = "accuracy"
     graded: bool = False
+    lower_is_better: bool = False
+
+    @property
+    def goodness(self) -> Floats:
+        """Higher is better."""
+        return -self.values if self.lower_is_better else self.values
 
     @property
     def known(self) -> Mask:
         return ~np.isnan(self.values)
+
+    def equals(self, other: "Outcome") -> bool:
+        return np.array_equal(self.values, other.values, equal_nan=True)
 
     def mean(self, rows: Indices | slice = slice(None)) -> float | None:
         values = self.values[rows]
@@ -36,13 +50,20 @@ class Outcome:
         totals = np.bincount(codes[known], values[known], minlength=count)
         return sizes, np.where(sizes, totals / np.maximum(sizes, 1), np.nan)
 
-    @property
-    def best(self) -> float | None:
-        """The top of the scale, for fractions and for percentages."""
-        low, high = np.nanmin(self.values), np.nanmax(self.values)
-        if low < 0 or high > 100:
+    @cached_property
+    def bound(self) -> float | None:
+        """1 or 100, if the values lie from 0 to that but for rounding, and higher is better."""
+        if self.lower_is_better or not self.known.any():
             return None
-        return 1.0 if high <= 1 else 100.0
+        low, high = np.nanmin(self.values), np.nanmax(self.values)
+        return next((top for top in (1.0, 100.0) if low >= -_ROUNDING * top and high <= (1 + _ROUNDING) * top), None)
+
+    @cached_property
+    def best(self) -> float | None:
+        """The top of the scale, where that is known. Values under 100, such as a PSNR's, need not be percentages."""
+        if self.bound == 100 and np.nanquantile(self.values, 0.99) < _NEAR_100 and not _A_SHARE.search(self.name):
+            return None
+        return self.bound
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,13 +107,19 @@ class Verdict:
         return found
 
     def take(self, rows: Indices) -> "Verdict":
+        """A row of -1 has no prediction and no outcome."""
+
+        def taken(values: Any, absent: float) -> Any:
+            return np.where(rows < 0, absent, values[rows])
+
+        predicted = self.predicted and Categories(self.predicted.names, taken(self.predicted.codes, -1))
         return replace(
             self,
-            predicted=self.predicted and self.predicted.take(rows),
+            predicted=predicted and predicted.keeping(predicted.sizes() > 0),
             confidence=self.confidence[rows],
             rank=self.rank[rows],
-            correct=self.correct[rows],
-            performance=self.performance and replace(self.performance, values=self.performance.values[rows]),
+            correct=taken(self.correct, np.nan),
+            performance=self.performance and replace(self.performance, values=taken(self.performance.values, np.nan)),
         )
 
     def metrics(self) -> Metrics:
@@ -100,7 +127,7 @@ class Verdict:
         known = outcome.known
         if not known.any():
             return Metrics()
-        rank, values = (self.rank, outcome.values) if known.all() else (self.rank[known], outcome.values[known])
+        rank, values = (self.rank, outcome.goodness) if known.all() else (self.rank[known], outcome.goodness[known])
         found = graded_metrics(rank, values, outcome.best) if outcome.graded else metrics(rank, values == 1)
         found = found if self.has_confidence else Metrics(accuracy=found.accuracy)
         return replace(found, performance=self.performance.mean()) if self.performance else found

@@ -88,6 +88,9 @@ class ZeroShot:
     def vote(self, k: int, weighting: str | None = None) -> Classified:
         return orca.vote(self.ranking(k), len(self.classes), weighting or self.setup.weighting)
 
+    def by_default(self, k: int) -> Classified:
+        return self.vote(k) if k > 1 else self.softmax(concept_texts, k, "msp")
+
     def judged(self, classified: Classified) -> Verdict:
         correct = labelling.correctness(self.labels, self.right_classes, classified.prediction, len(self.classes))
         correct[self.seen] = np.nan

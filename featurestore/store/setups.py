@@ -19,8 +19,11 @@ DEFAULT_PROMPT = "a photo of a {}"
 _MOST_BY_DEFAULT = 25
 
 
-class Calibration(msgspec.Struct, frozen=True):
-    """A threshold, and the images that say what it holds for: those within `radius` of the `reference` keys."""
+class Calibration(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A threshold, and the images that say what it holds for: those within `radius` of the `reference` keys.
+
+    `units` has a number for each key, where some aren't independent. `group` is the column that said so.
+    """
 
     method: str
     risk: float
@@ -29,10 +32,14 @@ class Calibration(msgspec.Struct, frozen=True):
     kind: Kind
     reference: bytes
     radius: float
+    group: str | None = None
+    units: tuple[Annotated[int, msgspec.Meta(ge=0, le=limits.TABLE_ROWS)], ...] = ()
 
     def __post_init__(self) -> None:
         if not self.reference or len(self.reference) % KEY_BYTES:
             raise ValueError("reference must be a run of keys")
+        if self.units and len(self.units) * KEY_BYTES != len(self.reference):
+            raise ValueError("units must have a number for each key")
 
 
 class Setup(msgspec.Struct, frozen=True):

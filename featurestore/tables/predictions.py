@@ -25,7 +25,7 @@ _COLUMNS = ("id", "confidence", "entropy", "prediction", "label", "correct", "pe
 _CONFIDENCE_HEADINGS = ("prob", "probability", "conf", "score")
 _OUTCOME_HEADINGS = {"miou": "mIoU", "f1": "F1", "found": "recall"}
 _LOWER_IS_BETTER = re.compile(r"(?<![a-z])(loss|errors?|r?mse|mae|mape|[wc]er|nll)(?![a-z])")
-_TRUE = ("1", "1.0", "1,0", "true", "yes", "y", "t", "wahr", "vrai", "verdadero")
+TRUE = ("1", "1.0", "1,0", "true", "yes", "y", "t", "wahr", "vrai", "verdadero")
 _FALSE = ("0", "0.0", "0,0", "false", "no", "n", "f", "falsch", "faux", "falso")
 _SUM_TOLERANCE = 0.05
 _SCORED_ROWS = 4096
@@ -44,6 +44,7 @@ class Predictions:
     prediction: pa.Array | None = None
     correct: Floats | None = None
     performance: Floats | None = None
+    lower_is_better: bool = False
     classes: list[str] | None = None
 
     @property
@@ -54,6 +55,8 @@ class Predictions:
     def performance_name(self) -> str:
         """Its own heading, or that of a column that says the same, as `evaluate` writes one."""
         table = self.table
+        if self.lower_is_better:
+            return table.written.get("loss", "loss")
         same = (name for name in _OUTCOME_HEADINGS if name in table and table.data[name] == table.data["performance"])
         return table.written.get("performance") or _OUTCOME_HEADINGS.get(next(same, ""), "performance")
 
@@ -84,7 +87,7 @@ class Predictions:
             found["label"] = partial(table.texts, "label")
         if self.prediction is not None:
             found["prediction"] = lambda: self.prediction
-        for name, values in (("confidence", self.confidence), ("performance", self.performance)):
+        for name, values in (("confidence", self.confidence), (_outcome_column(table), self.performance)):
             if values is not None:
                 found[name] = partial(pa.array, values, from_pandas=True)
         correct = self.correct
@@ -94,11 +97,16 @@ class Predictions:
         return aliases | found
 
 
+def _outcome_column(table: Table) -> str:
+    """A column that is only called `loss` may be anything, so the user must give it that role."""
+    return "loss" if "loss" in table.named else "performance"
+
+
 def _truths(table: Table, column: str) -> Floats:
     if pa.types.is_boolean(table.data[column].type):
         return np.asarray(table.data[column].cast(pa.float64()))
     cells = pc.utf8_lower(table.texts(column))
-    true, false = (np.asarray(pc.is_in(cells, pa.array(words))) for words in (_TRUE, _FALSE))
+    true, false = (np.asarray(pc.is_in(cells, pa.array(words))) for words in (TRUE, _FALSE))
     odd = np.flatnonzero(~true & ~false & np.asarray(cells.is_valid()))
     if len(odd):
         table.fail(odd[0], f"{column} is {cells[odd[0]].as_py()[:40]!r}. Write true or false, or 1 or 0.")
@@ -112,32 +120,35 @@ def read_predictions(source: TableLike, roles: Roles = NO_ROLES) -> Predictions:
         return _from_arrays("The predictions", {name: np.asarray(values) for name, values in source.items()})
     table = read_table(source, roles=roles)
     has_confidence = "confidence" in table or "entropy" in table
-    says_enough = "performance" in table or (has_confidence and ("prediction" in table or "correct" in table))
+    outcome = _outcome_column(table)
+    says_enough = outcome in table or (has_confidence and ("prediction" in table or "correct" in table))
     by_class = None if says_enough else class_columns(table)
     if by_class and (not has_confidence or (by_class.values % 1).any()):
         return _from_class_columns(table, by_class)
     if not has_confidence:
         table = table.with_role("confidence", _CONFIDENCE_HEADINGS)
-    has_performance = _filled(table, "performance")
+    has_performance = _filled(table, outcome) or outcome in table.named
     confidence = None
     if "confidence" in table or "entropy" in table:
         confidence = table.numbers("confidence") if "confidence" in table else -table.numbers("entropy")
     elif not has_performance and not _filled(table, "correct"):
         raise FeaturestoreError(
             f"{table.name} has no column confidence, entropy or performance, only "
-            f"{listing(table.data.column_names, 12)}. Name the one that you mean, as in --column confidence=HEADING."
+            f"{listing(table.data.column_names, 12)}. Name the one that you mean, as in --column confidence=HEADING "
+            "or, where lower is better, --column loss=HEADING."
         )
-    if has_performance and _LOWER_IS_BETTER.search(table.written.get("performance", "")):
+    if has_performance and outcome == "performance" and _LOWER_IS_BETTER.search(table.written.get("performance", "")):
         raise FeaturestoreError(
             f"A higher performance is better, and {table.written['performance']} sounds like a loss. "
-            "Add a column with 1 minus it, or with its negative, and name that."
+            f"Name it with --column loss={table.written['performance']}."
         )
     return Predictions(
         table=table,
         confidence=confidence,
         prediction=table.texts("prediction", required=True) if _filled(table, "prediction") else None,
         correct=_truths(table, "correct") if _filled(table, "correct") else None,
-        performance=table.numbers("performance", required=False) if has_performance else None,
+        performance=table.numbers(outcome, required=False) if has_performance else None,
+        lower_is_better=outcome == "loss",
     )
 
 

@@ -6,7 +6,19 @@ from dataclasses import dataclass, field, replace
 from featurestore.errors import FeaturestoreError, UsageError, check_choice, suggestion
 from featurestore.tables.table import heading
 
-ROLES = ("id", "path", "label", "prediction", "confidence", "entropy", "correct", "performance", "sentence", "image")
+ROLES = (
+    "id",
+    "path",
+    "label",
+    "prediction",
+    "confidence",
+    "entropy",
+    "correct",
+    "performance",
+    "loss",
+    "sentence",
+    "image",
+)
 FILE_HEADINGS = ("file_name", "filepath", "file_path", "image_path", "path", "filename", "file", "image")
 """What other tools call the column that names the images."""
 ID_HEADINGS = (*FILE_HEADINGS, "image_name", "image_id")
@@ -35,6 +47,8 @@ class Roles:
                 raise UsageError(f"--column gives {name} two roles. Keep one.")
             if headings.setdefault(role, name) != name:
                 raise UsageError(f"--column gives {role} two headings, {headings[role]} and {name}. Keep one.")
+        if {"performance", "loss"} <= headings.keys():
+            raise UsageError("--column names both a performance and a loss. Keep one.")
         return cls(headings)
 
     def renamed(self, headings: list[str], table: str) -> list[str]:

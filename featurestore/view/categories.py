@@ -1,5 +1,6 @@
 """A column of names, held as numbers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress
 
@@ -33,6 +34,12 @@ class Categories:
 
     def counts(self) -> dict[str, int]:
         return dict(zip(self.names, self.sizes().tolist(), strict=True))
+
+    def members(self) -> Iterator[tuple[str, Indices]]:
+        """Each name that has rows, with those. Rows without a name come first, under an empty one."""
+        order = np.argsort(self.codes, kind="stable")
+        parts = np.split(order, np.cumsum(np.bincount(self.codes + 1))[:-1])
+        return ((name, rows) for name, rows in zip(["", *self.names], parts, strict=False) if len(rows))
 
     def at(self, row: int) -> str | None:
         return self.names[self.codes[row]] if self.codes[row] >= 0 else None

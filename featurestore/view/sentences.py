@@ -76,6 +76,17 @@ class Texts(NamedTuple):
     given: Mask
 
 
+def _texts(sentences: list[str], more: list[str], vectors: Vectors, *, given: bool) -> Texts:
+    texts, broad = sentences + more, set(broad_names())
+    own = set(sentences).difference(() if given else built_in_sentences())
+    is_broad, is_own = (np.array([text in chosen for text in texts]) for chosen in (broad, own))
+    return Texts(texts, widen(vectors), len(sentences), is_broad, is_own)
+
+
+def _cached(view: View, texts: list[str]) -> list[str]:
+    return list(compress(texts, ~view.store.cache("texts").lacks(text_keys(texts))))
+
+
 def with_vocabulary(view: View, sentences: list[str], vectors: Vectors, *, given: bool) -> Texts:
     """Without an encoder, only what the store has of the vocabulary counts."""
     own = set(sentences)
@@ -83,30 +94,25 @@ def with_vocabulary(view: View, sentences: list[str], vectors: Vectors, *, given
     try:
         more_vectors = vectors_for(view, more, [view.version.dataset])
     except NoEncoderError:
-        more = list(compress(more, ~view.store.cache("texts").lacks(text_keys(more))))
+        more = _cached(view, more)
         more_vectors = vectors_for(view, more, []) if more else vectors[:0]
         command = _embed_text(view, view.version.dataset)
         notice(f"Names are less sure without the vocabulary. Add it with {command}.")
-    texts, broad = sentences + more, set(broad_names())
-    general = set() if given else set(built_in_sentences())
-    return Texts(
-        texts,
-        widen(np.concatenate([vectors, more_vectors])),
-        len(sentences),
-        np.array([text in broad for text in texts]),
-        np.array([text in own and text not in general for text in texts]),
-    )
+    return _texts(sentences, more, np.concatenate([vectors, more_vectors]), given=given)
 
 
-def optional_texts(view: View, *, load_model: bool = True) -> Texts:
-    """The dataset's sentences and the vocabulary, or no texts where they can't be had."""
+def optional_texts(view: View, *, load_model: bool = True) -> Texts | None:
+    """The dataset's sentences and the vocabulary. Where they can't all be had, those that the store has, or None."""
     texts = dataset_sentences(view)
     if load_model or are_cached(view, [*texts, *vocabulary()]):
         with suppress(FeaturestoreError):
             return with_vocabulary(view, texts, vectors_for(view, texts, []), given=False)
+    sentences, more = _cached(view, texts), _cached(view, sorted(set(vocabulary()).difference(texts)))
     command = _embed_text(view, view.version.dataset)
-    notice(f"No sentences were tried, since the store lacks them. Add them with {command}.")
-    return Texts([], np.zeros((0, view.dataset.cache.width), np.float32), 0, np.zeros(0, bool), np.zeros(0, bool))
+    notice(f"Some groups may go unnamed, since the store lacks sentences. Add them with {command}.")
+    if not sentences:
+        return None
+    return _texts(sentences, more, vectors_for(view, sentences + more, []), given=False)
 
 
 def cache_sentences(view: View, *, load_model: bool = True) -> None:

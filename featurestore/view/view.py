@@ -125,8 +125,24 @@ class View:
         known = ["id", *self.own_columns, *self.dataset.measures]
         raise FeaturestoreError(f"Dataset {self.version.dataset} has no column {name}. {suggestion(name, known)}")
 
+    @cached_property
+    def unmeasured(self) -> int:
+        """How many rows have no measures."""
+        first = next(iter(self.dataset.measures.values()), None)
+        return len(self) if first is None else int(np.isnan(first[self.in_dataset()]).sum())
+
+    def complete_column(self, name: str) -> Cells:
+        """To select or group by. A measure that some rows lack is refused, since they would be passed over unseen."""
+        cells = self.column(name)
+        if heading(name) not in ("id", *self.own_columns) and self.unmeasured:
+            raise FeaturestoreError(
+                f"{self.unmeasured:,} of these {len(self):,} images of {self.version.dataset} have no {heading(name)} "
+                "yet. Run `embed` again on each of their sources to add it; that encodes nothing."
+            )
+        return cells
+
     def categories(self, name: str) -> Categories:
-        return Categories.of(self.column(name))
+        return Categories.of(self.complete_column(name))
 
     @cached_property
     def labels(self) -> Categories:

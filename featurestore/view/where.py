@@ -17,6 +17,7 @@ from featurestore.tables.reader import TableLike, read_table
 from featurestore.tables.roles import NO_ROLES, Roles
 from featurestore.tables.table import as_numbers, heading
 from featurestore.vectors import Mask
+from featurestore.view.categories import Categories
 from featurestore.view.view import Cells, View
 
 Where = Mapping[str, object] | Sequence[str] | str | TableLike | None
@@ -98,6 +99,18 @@ def _equal(values: pa.Array, condition: Condition) -> Mask:
     return fitting | (as_numbers(values) == number) if len(value) <= EXACT_DIGITS else fitting
 
 
+def one_spelling(groups: Categories) -> Categories:
+    """As `--where` does, this takes dock and Dock for one value, and 7 and 7.0."""
+    first: dict[object, int] = {}
+    numbers = as_numbers(pa.array(groups.names, pa.string())).tolist()
+    spellings = (
+        unicodedata.normalize("NFC", name).lower() if np.isnan(number) or len(name) > EXACT_DIGITS else number
+        for name, number in zip(groups.names, numbers, strict=True)
+    )
+    same = np.array([first.setdefault(spelling, at) for at, spelling in enumerate(spellings)] + [-1])
+    return Categories(groups.names, same[groups.codes])
+
+
 def _ordered(values: pa.Array, condition: Condition) -> Mask:
     number = _number(condition.value)
     if np.isnan(number):
@@ -114,7 +127,7 @@ def _ordered(values: pa.Array, condition: Condition) -> Mask:
 
 def meeting(view: View, condition: Condition) -> Mask:
     """An empty cell equals the empty value and no other, and is neither more nor less than any."""
-    cells = view.column(condition.column)
+    cells = view.complete_column(condition.column)
     cells = cells.cast(pa.string()) if pa.types.is_boolean(cells.type) else cells
     if not condition.value and condition.relation in ("=", "!="):
         fitting = np.asarray(cells.is_null())
@@ -140,9 +153,8 @@ def _listed(view: View, source: TableLike, roles: Roles) -> Mask:
     return listed[view.in_dataset()]
 
 
-def matching(view: View, where: Where, roles: Roles = NO_ROLES) -> Mask:
-    """Which rows meet every condition. Several values with `=` for one column are alternatives."""
-    conditions, tables = _parse(where)
+def meeting_all(view: View, conditions: Sequence[Condition]) -> Mask:
+    """Several values with `=` for one column are alternatives."""
     kept = np.ones(len(view), bool)
     alternatives: dict[str, Mask] = {}
     for condition in conditions:
@@ -151,9 +163,12 @@ def matching(view: View, where: Where, roles: Roles = NO_ROLES) -> Mask:
             alternatives[condition.column] = fitting | alternatives.get(condition.column, False)
         else:
             kept &= fitting
-    for fitting in [*alternatives.values(), *(_listed(view, table, roles) for table in tables)]:
-        kept &= fitting
-    return kept
+    return np.all([kept, *alternatives.values()], axis=0)
+
+
+def matching(view: View, where: Where, roles: Roles = NO_ROLES) -> Mask:
+    conditions, tables = _parse(where)
+    return np.all([meeting_all(view, conditions), *(_listed(view, table, roles) for table in tables)], axis=0)
 
 
 def narrow(view: View, where: Where, roles: Roles = NO_ROLES) -> View:

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from fakes import mixture, random_vectors
-from featurestore.analyzers.descriptions import describe
-from featurestore.analyzers.evidence import honest_gap
-from featurestore.analyzers.verified import find_failures, verified
+from featurestore.findings.descriptions import describe
+from featurestore.findings.evidence import honest_gap
+from featurestore.findings.verified import find_failures, verified
 from featurestore.vectors import unit
 
 IMAGES, LABELS, CENTRES = mixture([80] * 12, width=64, noise=0.1)

@@ -4,7 +4,7 @@ from PIL import Image
 
 import featurestore as fs
 from fakes import mixture, random_vectors, write
-from featurestore.analyzers.naming import Namer
+from featurestore.findings.naming import Namer
 from featurestore.vectors import unit
 
 ROWS = 2000

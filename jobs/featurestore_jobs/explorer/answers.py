@@ -8,6 +8,7 @@ import numpy as np
 from featurestore import limits
 from featurestore.analyses.search import examples_query
 from featurestore.errors import FeaturestoreError, UsageError
+from featurestore.scoring.methods import model_name
 from featurestore.view.pictures import find_pictures
 from featurestore.view.where import conditions_of
 from featurestore_jobs.explorer import cards, counting
@@ -24,7 +25,7 @@ _SMALL_SIDE = 256
 _NEIGHBOURS = 12
 _DOTS = 6000
 _LABELS_OFFERED = 5000
-_SUMMED_UP = ("name", "rows", "model", "basis", "outcome", "performance", "units", "too_few_units", "notices")
+_SUMMED_UP = ("name", "rows", "model", "basis", "outcome", "performance", "units", "too_few_units", "sink", "notices")
 
 
 def _without(selection: Selection, *columns: str) -> Selection:
@@ -52,7 +53,7 @@ class Answers:
             "version": view.version.id,
             "rows": len(view),
             "things": "objects" if "BOX" in view.version.content.columns else "images",
-            "model": subject and (subject.model.name if subject.model else "ORCA-R"),
+            "model": subject and model_name(subject),
             "outcome": outcome and {"name": outcome.name, "graded": outcome.graded, "mean": outcome.mean()},
             "columns": session.columns.names,
             "labels": session.label_names[:_LABELS_OFFERED],

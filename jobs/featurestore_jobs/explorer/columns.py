@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.analyses.conditions import one_spelling
 from featurestore.tables.table import as_numbers
 from featurestore.vectors import Floats, Indices, top
 from featurestore.view.categories import Categories
 from featurestore.view.view import Cells, View
-from featurestore.view.where import CLASS_COLUMNS, Condition
+from featurestore.view.where import CLASS_COLUMNS, Condition, one_spelling
 
 _RANGES = 8
 _FEW_NUMBERS = 20
@@ -71,7 +70,7 @@ def _values(name: str, cells: Cells) -> Parts:
 class Columns:
     def __init__(self, view: View) -> None:
         self._view = view
-        self.names = list(dict.fromkeys([*view.own_columns, *view.dataset.measures]))
+        self.names = list(dict.fromkeys([*view.own_columns, *(() if view.unmeasured else view.dataset.measures)]))
         self.parts = lru_cache(_COLUMNS_KEPT)(self._parts)
         self.order = lru_cache(_COLUMNS_KEPT)(self._order)
 

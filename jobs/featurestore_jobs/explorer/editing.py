@@ -33,7 +33,7 @@ def edited_concepts(session: Session, edits: tuple[Edit, ...]) -> Lists:
 
 
 def comparison(session: Session, edits: tuple[Edit, ...]) -> Comparison:
-    """ORCA-R before and after, on the session's rows."""
+    """The default method before and after, on the session's rows."""
     setup = _with_concepts(session).setup
     options = ScoringOptions(
         prompt=setup.prompts, label_map=setup.label_map, k=setup.k or None, weighting=setup.weighting

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore import limits
-from featurestore.analyses.findings import Finding
+from featurestore.analyses.failures import Failure
 from featurestore.analyses.search import Query, examples_query, search, text_query
 from featurestore.analyzers.neighbours import exact_neighbours
 from featurestore.errors import FeaturestoreError, suggestion
@@ -44,7 +44,7 @@ class Selector:
         rows = self._view.from_dataset(places)
         return Selected(rows, dict(zip(rows.tolist(), remarks, strict=True)))
 
-    def finding(self, title: str) -> Finding:
+    def finding(self, title: str) -> Failure:
         findings = {one.title: one for one in self.session.explanations().result().findings}
         if title not in findings:
             raise FeaturestoreError(f"There is no finding called {title}. {suggestion(title, findings)}")
@@ -119,7 +119,7 @@ class Selector:
         """For each of a finding's examples, the nearest images outside it that go well."""
         finding, outcome = self.finding(title), self.session.outcome
         assert outcome
-        good = outcome.values >= (np.nanmedian(outcome.values) if outcome.graded else 1)
+        good = outcome.goodness >= (np.nanmedian(outcome.goodness) if outcome.graded else 1)
         good[self._view.from_dataset(finding.rows)] = False
         if finding.by is not None:
             groups = self._view.categories(str(self.session.inputs.by))

@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from featurestore.analyses.audit import Audit, audit
-from featurestore.analyses.explain import Explanations, explain
+from featurestore.analyses.explain import NO_METHOD, Explanations, explain
 from featurestore.errors import FeaturestoreError, listing
 from featurestore.notices import notice, with_notices
 from featurestore.reports.pages import Pictures
@@ -121,7 +121,7 @@ class Session:
             raise FeaturestoreError("Findings need a model's results. Start again with --predictions or --concepts.")
         inputs = self.inputs
         work = partial(
-            explain, self.subject, methods=["verified"], sentences=inputs.sentences, by=inputs.by, group=inputs.group
+            explain, self.subject, methods=[NO_METHOD], sentences=inputs.sentences, by=inputs.by, group=inputs.group
         )
         return self.analysis("explain", work)
 

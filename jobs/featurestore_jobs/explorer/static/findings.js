@@ -14,26 +14,24 @@ const EXAMPLES = 8;
  */
 function figures(overview, finding) {
   const graded = overview.outcome?.graded;
-  const points = (/** @type {number} */ value) => (graded ? brief(value) : (100 * value).toFixed(0));
-  const parts = [`${count(finding.size)} ${overview.things}`];
-  if (finding.kind !== "confusion") {
-    parts.push(
-      `${overview.outcome?.name} ${level(overview, finding.performance)}, and ${level(overview, finding.rest)} on the rest`,
-      `a gap of ${points(finding.gap)}${graded ? "" : " points"} (95% interval ${points(finding.low)} to ${points(finding.high)})`,
-    );
-  }
+  const points = (/** @type {number} */ value) => (graded ? brief(value) : (100 * value).toFixed(1));
+  const parts = [
+    `${count(finding.size)} ${overview.things}`,
+    `${overview.outcome?.name} ${level(overview, finding.performance, 1)}, and ${level(overview, finding.rest, 1)} on the rest`,
+    `a gap of ${points(finding.gap)}${graded ? "" : " points"}`,
+    `allowing for luck, ${points(finding.cautious)} (95% interval ${points(finding.low)} to ${points(finding.high)})`,
+  ];
   if (finding.share !== null) parts.push(`${percent(finding.share)} of all ${graded ? "loss" : "mistakes"}`);
   return parts.join(" · ");
 }
 
 /** @param {Finding} finding */
 function remarks(finding) {
-  const also = finding.kind === "confusion" ? "Most of the mistakes of" : "Much the same images";
   return [
     finding.kind === "unnamed" && "These images look alike, but no text fits them.",
     finding.inside && `They do worse than the others of: ${finding.inside}.`,
-    finding.often_taken_for && `Often taken for: ${finding.often_taken_for}.`,
-    finding.also.length && `${also}: ${finding.also.join("; ")}.`,
+    finding.drawn && `Taken for ${finding.often_taken_for} in ${percent(finding.drawn)} of their mistakes.`,
+    finding.also.length && `Much the same images: ${finding.also.join("; ")}.`,
   ]
     .filter(Boolean)
     .join(" ");
@@ -88,6 +86,8 @@ export function findingsPanel(overview) {
         "Choose one to see all of its images. The chance that any finding is mere luck is at most 5%. ",
         "A finding says where the model fails, which need not be why.",
       ),
+    answer.sink &&
+      quiet(`The prediction ${answer.sink.prediction} draws ${percent(answer.sink.share)} of all mistakes.`),
     ...answer.findings.map((shown, place) => article(overview, shown, place)),
     ...answer.notices.map((notice) => quiet(notice)),
   ]);

@@ -31,12 +31,14 @@ interface Finding {
   performance: number;
   rest: number;
   gap: number;
+  cautious: number;
   low: number;
   high: number;
   share: number | null;
   also: string[];
   inside: string | null;
   often_taken_for: string | null;
+  drawn: number | null;
 }
 
 interface ShownFinding {
@@ -71,7 +73,14 @@ type Edit = [name: string, place: number, text: string];
 
 interface Answers {
   overview: Overview;
-  findings: { basis: string; units: number; too_few_units: boolean; notices: string[]; findings: ShownFinding[] };
+  findings: {
+    basis: string;
+    units: number;
+    too_few_units: boolean;
+    sink: { prediction: string; share: number } | null;
+    notices: string[];
+    findings: ShownFinding[];
+  };
   beside: Card[];
   summary: {
     rows: number;

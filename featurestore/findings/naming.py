@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from featurestore.analyzers.descriptions import TYPICAL, Family, describe, union
 from featurestore.analyzers.prototypes import rough_centres, sample
+from featurestore.findings.descriptions import TYPICAL, Family, describe, union
 from featurestore.vectors import Floats, Indices, Mask, Vectors, VectorsLike, blocks, gathered, unit
 
 _STANDS_OUT = 4.6
