@@ -5,23 +5,21 @@ from sklearn.cluster import KMeans
 
 import featurestore as fs
 import planting
-from decisions import audit, blurred_batch, drift, regressions
+from decisions import audit, blurred_batch, regressions
 from featurestore.analyzers import calibration, lbee
 from featurestore.analyzers.adapted import adapted
 from featurestore.analyzers.baselines import text_classifier
 from featurestore.analyzers.consensus import consensus
-from featurestore.findings.descriptions import describe
 from featurestore.analyzers.metrics import metrics
 from featurestore.analyzers.orca import orca
-from featurestore.findings.verified import find_failures
 from featurestore.results import shown_metric
 from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.options import ScoringOptions
 from featurestore.scoring.subject import make_subject
 from featurestore.scoring.texts import concept_texts, prompt_texts
-from featurestore.view.sentences import sentence_vectors
 from featurestore.view.view import open_view
-from findings import decoys, findings, shuffled_findings, unchecked_names
+from findings import decoys, findings
+from rates import chance_drift, chance_verdicts, change_intervals, finding_intervals, shuffled_findings
 from workspace import header, row, run_parts
 
 # AUROC, FPR95 and accuracy on EuroSAT with ViT-B/32, from table 2 of Nguyen, Li and Peng (2025).
@@ -134,26 +132,6 @@ def sentences(space):
         row(make.__name__, len(runs[0].failure_sentences), *(f"{tpr:.2f}, {ji:.2f}" for tpr, ji in means))
 
 
-def shuffled(space):
-    """Any finding is false here. With frames, every image stands five times, with one outcome."""
-    made = planting.planted(space)
-    scoring = _subject(made.store, made.name, predictions=made.folder / "predictions.csv")
-    correct, rng = scoring.model.verdict.correct, np.random.default_rng(0)
-    cases = {
-        "80 sentences": (made.folder / "sentences.txt", correct, 1),
-        "built-in sentences": (None, correct, 1),
-        "built-in sentences, 2% mistakes": (None, 1.0 * (np.arange(len(correct)) % 50 > 0), 1),
-        "built-in sentences, 5 frames a group": (None, correct, 5),
-    }
-    header("Shuffled performance", "Runs of 200 with any finding")
-    for case, (file, values, frames) in cases.items():
-        texts, units = (sentence_vectors(scoring.view, file)[1], np.arange(len(values)).repeat(frames))
-        images = scoring.view.vectors[units]
-        families = describe(images, texts)
-        runs = (find_failures(families, images, texts, rng.permutation(values)[units], units=units) for _ in range(200))
-        row(case, sum(map(bool, runs)))
-
-
 def thresholds(space):
     store = space.cifar()
     scoring = _subject(store, "cifar", **space.cifar_options)
@@ -200,15 +178,16 @@ if __name__ == "__main__":
         kmeans,
         consensus_on_subsets,
         sentences,
-        shuffled,
         thresholds,
         findings,
-        unchecked_names,
         decoys,
         shuffled_findings,
+        finding_intervals,
+        change_intervals,
+        chance_verdicts,
+        chance_drift,
         adapted_accuracy,
         audit,
-        drift,
         blurred_batch,
         regressions,
     )

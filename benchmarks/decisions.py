@@ -15,9 +15,6 @@ from sklearn.model_selection import cross_val_predict
 
 import featurestore as fs
 import planting
-from featurestore.analyses.drift import drift as drift_analysis
-from featurestore.tables.reader import read_table
-from featurestore.view.view import open_view
 from workspace import header, row
 
 _CLEANLAB = """
@@ -105,18 +102,6 @@ def audit(space):
         row(name, 100 * len(result.labels) / result.rows)
 
 
-def drift(space):
-    logging.getLogger("featurestore").setLevel(logging.ERROR)
-    rng, made = np.random.default_rng(0), planting.planted(space)
-    header("Random halves", "Runs of 200 that cry drift")
-    for view, size in ((open_view(made.store, made.name), 100), (open_view(space.eurosat(), "eurosat"), 10_000)):
-        draws = (rng.choice(len(view), size, replace=False).reshape(2, -1) for _ in range(200))
-        row(
-            f"{size} of {view.version.dataset}",
-            sum(drift_analysis(view.take(old), view.take(new)).drifted for old, new in draws),
-        )
-
-
 def blurred_batch(space):
     made, clean = planting.planted(space), [file for file, _, _ in planting.untouched(space)]
     for name, files in (("trusted", clean[::2]), ("batch", clean[1::2])):
@@ -140,10 +125,3 @@ def regressions(space):
     header("CamVid, from B to A", "Images", "Before", "After")
     for one in result.worse:
         row(one.name, one.size, one.before, one.after)
-    rng, failed = np.random.default_rng(0), 0
-    ids, *values = (read_table(tables[0]).texts("id"), *(read_table(table).numbers("performance") for table in tables))
-    for _ in range(200):
-        swapped = rng.random(len(ids)) < 0.5
-        sides = ({"id": ids, "performance": np.where(swapped == side, *values)} for side in (False, True))
-        failed += fs.compare(first.store, first.name, *sides).regressed
-    print(f"\nWith each frame's two results swapped at random, the check fails in {failed} of 200 runs.")

@@ -3,24 +3,10 @@
 import csv
 import json
 import logging
-from dataclasses import replace
-
-import numpy as np
 
 import featurestore as fs
 import planting
-from featurestore.analyses.findings import FindingMaker
-from featurestore.findings.tested import tested_rows
-from featurestore.findings.evidence import DOUBT
-from featurestore.findings.verified import verified
-from featurestore.scoring.methods import choose_one_run
-from featurestore.scoring.options import ScoringOptions
-from featurestore.scoring.subject import make_subject
-from featurestore.view.sentences import sentence_vectors, with_vocabulary
-from featurestore.view.view import open_view
 from workspace import header, row
-
-_RUNS = 200
 
 
 def _truths(made):
@@ -83,6 +69,10 @@ def cases(space):
         made = make(space)
         table = _without_labels(made) if make is planting.planted else made.folder / "predictions.csv"
         yield make.__name__, made.store, made.name, {"predictions": table, "group": made.group}, _truths(made)
+    for name in ("elpv", "grocery"):
+        store = space.cifar()
+        fs.import_vectors(store, space.data / name / "vectors.npz", name=name)
+        yield name, store, name, {"predictions": space.data / name / "predictions.csv"}, _by_label(store, name)
     yield "EuroSAT", space.eurosat(), "eurosat", space.eurosat_options, _by_label(space.eurosat(), "eurosat")
     yield "CIFAR-100", space.cifar(), "cifar", space.cifar_options, _by_label(space.cifar(), "cifar")
 
@@ -98,21 +88,6 @@ def findings(space):
     row(len(kinds), *map(kinds.count, sorted(set(kinds))))
 
 
-def unchecked_names(space):
-    """What `verified` says without the vocabulary, as it did in release 0.1.0."""
-    logging.getLogger("featurestore").setLevel(logging.ERROR)
-    header("Case", "Sentence", "Images", "The truth that holds most of them", "Precision")
-    for title, store, name, options, truths in cases(space):
-        group = options.pop("group", None)
-        subject = make_subject(open_view(store, name), ScoringOptions(**options))
-        view, values = subject.view, choose_one_run(subject, None).verdict(subject).outcome.values
-        texts, vectors = sentence_vectors(view, None)
-        for one in verified(view.vectors, vectors, values, units=view.units(group).of_row):
-            own = set(view.ids_at(one.rows))
-            best = max(truths, key=lambda truth: (len(truths[truth] & own), -len(truths[truth])))
-            row(title, texts[one.sentence], len(own), best, len(truths[best] & own) / len(own))
-
-
 def decoys(space):
     logging.getLogger("featurestore").setLevel(logging.ERROR)
     header("Only decoys as --sentences", "Decoys", "Reported")
@@ -124,40 +99,3 @@ def decoys(space):
             said = [name for one in result.findings for name in (one.name, *one.also)]
             said += [name for mode in result.methods["verified"].modes for name in (*mode.sentences, *mode.similar)]
             row(make.__name__, len(given), "; ".join(sorted(given.intersection(said))) or "none")
-
-
-def shuffled_findings(space):
-    """The groups don't depend on the outcome, so they are found once."""
-    logging.getLogger("featurestore").setLevel(logging.ERROR)
-    made, rng = planting.planted(space), np.random.default_rng(0)
-    table = _without_labels(made)
-    correct, size = np.array(table["correct"].to_pylist(), float), len(table)
-    columns = {
-        f"c{at}": rng.integers(2 + at % 9, size=size).astype(str) if at % 2 else rng.normal(size=size)
-        for at in range(50)
-    }
-    header("Shuffled outcome", f"Runs of {_RUNS} with any finding")
-    for case, (values, more) in {
-        "planted": (correct, {}),
-        "with 50 columns": (correct, columns),
-        "with 50 columns and 2% mistakes": (1.0 * (np.arange(size) % 50 > 0), columns),
-        "with 50 columns and a skewed number": (1 - rng.random(size) ** 8, columns),
-    }.items():
-        given = {"id": table["id"], "performance": values, **more}
-        subject = make_subject(open_view(made.store, made.name), ScoringOptions(predictions=given))
-        view, rows = subject.view, np.arange(size)
-        texts = with_vocabulary(view, *sentence_vectors(view, None), given=False)
-        tested = tested_rows(view, rows, values, view.units(), texts)
-        groups, found = tested.groups(subject.labels), 0
-        maker = FindingMaker(
-            view=view,
-            verdict=subject.model.verdict,
-            labels=subject.labels,
-            values=values,
-            units=view.units(),
-            spared=[],
-        )
-        for _ in range(_RUNS):
-            drawn = rng.permutation(values)
-            found += bool(replace(maker, values=drawn).find(replace(tested, values=drawn), groups, DOUBT))
-        row(case, found)

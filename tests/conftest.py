@@ -16,6 +16,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import featurestore as fs
+from cases import Stores
 from fakes import CONCEPTS, ColourEncoder, write, write_photos
 from featurestore_cli import main
 from servers import COMMAND, Minio, served
@@ -149,6 +150,11 @@ def store(empty, photos):
     fs.embed(empty, photos, name="photos")
     fs.embed_text(empty, concepts=write("concepts.json", json.dumps(CONCEPTS)))
     return empty
+
+
+@pytest.fixture(scope="session")
+def stores(tmp_path_factory):
+    return Stores.in_folder(tmp_path_factory.mktemp("checks"))
 
 
 class Outcome(NamedTuple):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 from PIL import Image
 
 from featurestore.encoders.identity import Identity, Preprocessing
@@ -44,6 +45,18 @@ class ColourEncoder:
         return np.stack([text_vector(text) for text in texts]), np.array(
             [len(text.split()) > CONTEXT_WORDS for text in texts]
         )
+
+
+class WideEncoder(ColourEncoder):
+    """For imported vectors of CLIP's width, among which near-copies stand out as they do among real ones."""
+
+    def __init__(self):
+        super().__init__()
+        self.identity = replace(self.identity, width=512)
+
+    def encode_texts(self, texts):
+        vectors, cut = super().encode_texts(texts)
+        return np.pad(vectors, ((0, 0), (0, 512 - WIDTH))), cut
 
 
 class MortalEncoder(ColourEncoder):

@@ -214,9 +214,7 @@ def findings(result: Explanations) -> None:
         say(f"… and {len(result.findings) - _FINDINGS_SHOWN:,} more, which --json and --out list.")
     for one in result.findings[:_FINDINGS_SHOWN]:
         if one.kind == "confusion":
-            say(
-                f"{one.title}: the figures are the whole class's; {one.drawn:.0%} of its mistakes get that prediction."
-            )
+            say(f"{one.title}: the figures are the whole class's; {one.drawn:.0%} of its mistakes get that prediction.")
     conditions = next((one.where for one in result.findings if one.where), None)
     if conditions:
         arguments = [word for condition in conditions for word in ("--where", condition)]

@@ -20,6 +20,7 @@ from featurestore.view.view import View
 VERIFIED = "verified"
 SENTENCE_METHODS = (VERIFIED, *lbee.SELECTORS)
 _EXAMPLES = 8
+_MOSTLY = 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,7 +156,9 @@ class ModeFinder:
         found: dict[int, _Found] = {}
         for one, fit in zip(failures, namer.fits_of(tested.images, [one.rows for one in failures]), strict=True):
             fitting = [text for text in namer.fitting(fit) if text < allowed]
-            is_own = one.sentence in fitting and namer.given[one.sentence]
+            group = described.vouched.get(one.sentence, one.rows[:0])
+            is_vouched = np.isin(one.rows, group).mean() >= _MOSTLY
+            is_own = is_vouched or (one.sentence in fitting and namer.given[one.sentence])
             name = one.sentence if is_own else next(iter(fitting), None)
             if name is not None and name not in found:
                 mode = self._mode([name], at[one.rows], at[one.examples], at[one.counterparts])

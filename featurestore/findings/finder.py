@@ -11,7 +11,6 @@ from featurestore.findings.candidates import Candidate, Finding
 from featurestore.findings.classes import Classes
 from featurestore.findings.conditions import Conditions
 from featurestore.findings.evidence import Population
-from featurestore.findings.naming import Group
 from featurestore.findings.search import Pick, Search
 from featurestore.findings.tested import Described, Tested
 from featurestore.keys import first_places
@@ -23,7 +22,7 @@ from featurestore.view.where import meeting_all
 
 _COLUMNS, _PAIRS, _MEASURES, _GROUPS = 0.28, 0.17, 0.22, 0.33
 """Each kind's share of the significance level."""
-_UNNAMED_WEIGHT = 0.65
+_UNNAMED_WEIGHT, _USERS_WEIGHT = 0.65, 1.5  # Against a built-in sentence.
 _DESCRIPTIONS = 3
 
 
@@ -60,20 +59,22 @@ class Finder:
     def redundancy(self, rows: Indices) -> float:
         return 1.0 if self.counts_copies else self.tested.copies.redundancy(self.tested.searched[rows])
 
-    def _of_pictures(self, groups: list[Group], texts: list[str], significance: float) -> list[Candidate]:
+    def _of_pictures(self, described: Described | None, significance: float) -> list[Candidate]:
+        groups, texts = (described.groups, described.texts) if described else (self.tested.clusters, [])
         critical = critical_surprise(significance, len(groups))
         place = np.full(len(self.tested.rows), -1, np.int32)
         place[self.tested.searched] = np.arange(len(self.searched))
         found = []
         for at, group in enumerate(groups):
             rows, name = place[group.rows], "" if group.name is None else texts[group.name]
+            weight = _USERS_WEIGHT if described and described.is_users(group.name) else 1.0
             one = Candidate(
                 kind="sentence" if name else "unnamed",
                 name=name,
                 rows=rows[rows >= 0],
                 topic=name or at,
                 critical=critical,
-                weight=1.0 if name else _UNNAMED_WEIGHT,
+                weight=weight if name else _UNNAMED_WEIGHT,
                 pictures=group.rows,
                 also=tuple(texts[text] for text in group.similar),
             )
@@ -82,12 +83,11 @@ class Finder:
 
     def candidates(self, everyone: Population, significance: float, described: Described | None) -> list[Candidate]:
         """Without texts, the pictures are grouped by k-means."""
-        groups, texts = (described.groups, described.texts) if described else (self.tested.clusters, [])
         return [
             *self._conditions.of_columns(_COLUMNS * significance),
             *self._conditions.of_pairs(_PAIRS * significance, everyone),
             *self._conditions.of_measures(_MEASURES * significance),
-            *self._of_pictures(groups, texts, _GROUPS * significance),
+            *self._of_pictures(described, _GROUPS * significance),
         ]
 
     def below_the_rest(self, values: Floats, significance: float, described: Described | None) -> list[Pick]:

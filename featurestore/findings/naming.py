@@ -21,7 +21,7 @@ _LEAST_COSINE = 0.19
 _HOLDS_FOR_AN_IMAGE, _MOST = 2.2, 0.6
 _STAYS_IN_A_GROUP = 1.8
 _KIN_LOOKS = 0.4
-_MANY_TEXTS = 1000
+MANY_TEXTS = 1000
 _JUDGED_IMAGES = 256
 _SPREAD_IMAGES, _SPREAD_MEMBERS = 64, 4
 _SEED_IMAGES, _IMAGES_A_SEED, _MOST_SEEDS = 4096, 30, 64
@@ -78,7 +78,7 @@ class Namer:
     def holding(self, images: VectorsLike, groups: list[Group]) -> list[Group]:
         """The groups, without the images that their names are far from fitting. It takes one pass for all."""
         named = [one for one in groups if one.name is not None]
-        if not named or len(self.texts) < _MANY_TEXTS:
+        if not named or len(self.texts) < MANY_TEXTS:
             return groups
         filled, slots = np.zeros(len(images), np.int8), []
         for one in named:
@@ -105,7 +105,7 @@ class Namer:
         describes, names, separates = _standardised(plain), _standardised(plain - base), _standardised(cosine)
         behind = np.max([own.max() - own for own in (describes, names, separates)], axis=0)
         shortfall = behind - _BEHIND_THE_BEST
-        if len(self.texts) >= _MANY_TEXTS:
+        if len(self.texts) >= MANY_TEXTS:
             shortfall = np.maximum(shortfall, _STANDS_OUT - names)
             near = np.flatnonzero(shortfall <= _KIN_LEEWAY)
             spread = self.spread(members[:_SPREAD_MEMBERS]) if len(near) else 1.0

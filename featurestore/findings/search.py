@@ -15,7 +15,9 @@ from featurestore.vectors import Indices, Mask
 
 _PROMISING = 0.36  # Of the critical surprise. A weaker set seldom passes once others are set aside.
 _MOST_CONTENDERS = 3000
-_SAME_ROWS, _MOSTLY = 0.6, 0.5
+_SAME_ROWS = 0.6
+_REMNANT = {"column": 0, "measure": 1 / 3, "sentence": 1 / 2, "unnamed": 1 / 2}
+"""A set isn't reported if earlier picks leave no more of it than this. Only a column's sets have sharp edges."""
 _WITHIN, _MUCH_SMALLER = 0.9, 0.6
 _MOST_PICKS = 200
 
@@ -113,10 +115,7 @@ class Search:
         return None
 
     def _forward(self, *, skips_remnants: bool) -> dict[Candidate, float]:
-        """Take the strongest, set its rows aside, and repeat.
-
-        A group of pictures has no sharp edge, so what earlier picks leave of one is only a remnant.
-        """
+        """Take the strongest, set its rows aside, and repeat."""
         chosen: dict[Candidate, float] = {}
         left, surprises, rest = np.ones(self._everyone.size, bool), dict(self._contenders), self._everyone
         while len(chosen) < _MOST_PICKS:
@@ -124,7 +123,7 @@ class Search:
             if not best:
                 break
             surprise = surprises.pop(best)
-            is_remnant = skips_remnants and not best.conditions and left[best.rows].mean() <= _MOSTLY
+            is_remnant = skips_remnants and left[best.rows].mean() <= _REMNANT[best.kind]
             if not is_remnant and not any(_goes_on(best, earlier) for earlier in chosen):
                 chosen[best] = surprise
             left[best.rows] = False

@@ -8,6 +8,7 @@ import numpy as np
 from featurestore.analyzers.copies import CopyCounter
 from featurestore.analyzers.prototypes import nearest_centre, rough_centres, sample
 from featurestore.findings.candidates import F
+from featurestore.findings.claims import claimed
 from featurestore.findings.descriptions import FEWEST_IMAGES, Family, describe, mean_vector
 from featurestore.findings.naming import Group, Namer, find_families, named_groups
 from featurestore.vectors import Indices, Mask, VectorsLike, blocks
@@ -16,6 +17,7 @@ from featurestore.view.sentences import Texts
 from featurestore.view.view import Units, View
 
 SEARCHED_ROWS = 200_000
+_STRAYS = 0.3
 _NAMED_BY_LABELS, _ONE_LABEL = 0.25, 0.5
 _CLUSTER_COUNTS, _IMAGES_A_CLUSTER, _LEARNING_ROWS = (2, 6, 18, 54), 12, 4096
 
@@ -85,11 +87,33 @@ class Described:
         return bool(self.namer.given[: self.namer.sentences].all())
 
     @cached_property
-    def sentence_families(self) -> list[Family]:
+    def _given_families(self) -> list[Family]:
         """The user's own sentences get their images without the vocabulary's rivalry."""
+        return describe(self.tested.images, self.namer.texts[: self.namer.sentences], centre=self.namer.centre)
+
+    def is_users(self, text: int | None) -> bool:
+        return self.has_given_sentences and text is not None and text < self.namer.sentences
+
+    @cached_property
+    def vouched(self) -> dict[int, Indices]:
+        """The user's sentences that name a group, each with its largest."""
+        if not self.has_given_sentences:
+            return {}
+        by_size = sorted(self.groups, key=lambda one: len(one.rows))
+        return {one.name: one.rows for one in by_size if one.name is not None and self.is_users(one.name)}
+
+    @cached_property
+    def sentence_families(self) -> list[Family]:
+        """Those that `verified` tests. A sentence whose own family isn't the group that it names gets that group."""
         if not self.has_given_sentences:
             return self.families
-        return describe(self.tested.images, self.namer.texts[: self.namer.sentences], centre=self.namer.centre)
+        kept = [one for one in self._given_families if not self._strays(one)]
+        heads = {text for one in kept for text in one.members}
+        return kept + [Family({text: rows}, rows) for text, rows in self.vouched.items() if text not in heads]
+
+    def _strays(self, family: Family) -> bool:
+        group = self.vouched.get(next(iter(family.members)))
+        return group is not None and np.isin(family.rows, group).mean() < _STRAYS
 
     def named(self, finding: F) -> F:
         """A cluster takes the best text that fits it, if one does."""
@@ -106,7 +130,9 @@ class Described:
         namer, codes = self.namer, self._labels.codes[self.tested.rows]
         groups = named_groups(self.tested.images, self.families, namer)
         by_labels = sum(len(one.rows) for one in groups if one.name is not None and namer.given[one.name])
-        if self.has_given_sentences or by_labels < _NAMED_BY_LABELS * len(codes) or (codes < 0).any():
+        if self.has_given_sentences:
+            return claimed(self.tested.images, groups, self._given_families, namer)
+        if by_labels < _NAMED_BY_LABELS * len(codes) or (codes < 0).any():
             return groups
 
         def is_doubtful(one: Group) -> bool:

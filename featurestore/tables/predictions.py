@@ -127,11 +127,13 @@ def read_predictions(source: TableLike, roles: Roles = NO_ROLES) -> Predictions:
         return _from_class_columns(table, by_class)
     if not has_confidence:
         table = table.with_role("confidence", _CONFIDENCE_HEADINGS)
-    has_performance = _filled(table, outcome) or outcome in table.named
+    has_performance = _filled(table, outcome)
     confidence = None
     if "confidence" in table or "entropy" in table:
         confidence = table.numbers("confidence") if "confidence" in table else -table.numbers("entropy")
     elif not has_performance and not _filled(table, "correct"):
+        if outcome in table:
+            raise FeaturestoreError(f"Every {outcome} in {table.name} is empty or NaN. Check what wrote the table.")
         raise FeaturestoreError(
             f"{table.name} has no column confidence, entropy or performance, only "
             f"{listing(table.data.column_names, 12)}. Name the one that you mean, as in --column confidence=HEADING "

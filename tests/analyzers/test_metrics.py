@@ -6,7 +6,6 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from fakes import random_vectors
-from featurestore.analyzers import bootstrap
 from featurestore.analyzers.baselines import from_log_odds, softmax_scores, text_classifier
 from featurestore.analyzers.bootstrap import paired_differences
 from featurestore.analyzers.metrics import Ranking, metrics
@@ -80,7 +79,7 @@ def test_bootstrap_intervals_fit_the_formula_and_widen_with_groups():
     old, new = (np.repeat(rng.random(100) < share, 9) for share in (0.5, 0.7))
     before, after = (Ranking(rng.random(900), correct) for correct in (old, new))
     for units, count in ((np.arange(900), 900), (np.arange(900) // 9, 100)):
-        found = paired_differences(before, after, units, draws=400)["accuracy"]
+        found = paired_differences(before, after, units)["accuracy"]
         assert found.change == pytest.approx(new.mean() - old.mean())
         assert found.high - found.low == pytest.approx(3.92 * (new * 1.0 - old).std() / count**0.5, rel=0.15)
 
@@ -96,13 +95,8 @@ def test_top_equals_a_stable_sort(values, k):
     assert top(np.array(values, float), k).tolist() == sorted(range(len(values)), key=lambda at: -values[at])[:k]
 
 
-def test_the_normal_interval_of_many_units_agrees_with_the_full_bootstrap(monkeypatch):
+def test_too_few_units_get_no_interval():
     rng = np.random.default_rng(0)
-    right = rng.random(5000) < 0.7
-    sides = [Ranking(rng.normal(own), own) for own in (right, right ^ (rng.random(5000) < 0.05))]
-    full = bootstrap.paired_differences(*sides, np.arange(5000))
-    monkeypatch.setattr(bootstrap, "_DRAWN_ROWS", 1)
-    for name, quick in bootstrap.paired_differences(*sides, np.arange(5000)).items():
-        slack = 0.25 * (full[name].high - full[name].low)
-        assert quick != full[name]
-        assert (quick.low, quick.high) == pytest.approx((full[name].low, full[name].high), abs=slack)
+    before, after = (Ranking(rng.random(900), rng.random(900) < 0.7) for _ in range(2))
+    found = paired_differences(before, after, np.arange(900) // 90)["auroc"]
+    assert (found.change is None, found.low, found.high) == (False, None, None)

@@ -19,7 +19,7 @@ def test_only_the_failing_groups_are_found():
     performance = outcomes([0.2, 0.45] + [0.9] * 10)
     first, second = verified(IMAGES, np.r_[CENTRES, DECOYS], performance)
     assert (first.sentence, second.sentence) == (0, 1)
-    assert first.low < performance.mean() - 0.2 < first.high
+    assert first.gap.low < performance.mean() - 0.2 < first.gap.high
     assert not performance[first.examples].any()
     assert performance[first.counterparts].all()
 
@@ -50,7 +50,7 @@ def test_shuffled_performance_rarely_gives_a_finding(accuracy, frames):
 @pytest.mark.parametrize("true", [2.5, 3.5, 5, 9])
 def test_choosing_a_gap_does_not_inflate_it(true):
     seen = np.random.default_rng(0).normal(true, 1, 3000)
-    estimate, low, high = np.array([honest_gap(gap, 1, 3.3) for gap in seen[seen > 3.3][:400]]).T
+    _, estimate, low, high = np.array([honest_gap(gap, 1, 3.3) for gap in seen[seen > 3.3][:400]]).T
     assert true - 0.8 < estimate.mean() < true + 0.1
     assert np.mean((low <= true) & (true <= high)) >= 0.93
     assert ((low >= 0) & (low < estimate) & (estimate < high)).all()

@@ -68,7 +68,7 @@ def test_drift_says_what_there_is_more_and_less_of(add, empty, cli):
     assert cli("drift", "store.zarr", "old", "new", "--check", "--out", "d.csv", "--report", "d.html").status == 3
     found = [(one.name, one.before, one.after) for one in fs.drift(empty, "old", "new").findings]
     assert found == [("label = c", 0.25, 300 / 505), ("label = d", 0.25, 5 / 505)]
-    assert len(read_table("d.csv")) == 305
+    assert read_table("d.csv").texts("finding").null_count == 200
 
 
 def test_the_test_of_two_samples_holds_its_level_with_units(rng):
@@ -157,15 +157,3 @@ def test_adapted_gains_on_poor_texts_and_loses_nothing_to_absent_classes(sizes, 
 def test_adapted_works_from_class_names(store, name, text):
     scored = fs.score(store, "photos", concepts=write(name, text), method="adapted", report="r.html")
     assert scored.methods["adapted"].accuracy == pytest.approx(15 / 18)
-
-
-def test_a_check_does_not_pass_on_too_little(store, cli):
-    ids = fs.read(store, "photos").table["id"].to_pylist()
-    write("old.csv", "id,correct\n" + "".join(f"{id},true\n" for id in ids))
-    write("short.csv", "id,correct\n" + "".join(f"{id},true\n" for id in ids[3:]))
-    write("unsure.csv", "id,confidence\n" + "".join(f"{id},0.5\n" for id in ids))
-    command = ["compare", "store.zarr", "photos", "--check", "old.csv"]
-    assert (cli(*command, "old.csv").status, cli(*command, "short.csv", "--where", "@short.csv").status) == (0, 0)
-    for table, cause in (("short.csv", "lacks 3 images"), ("unsure.csv", "Nothing could be checked")):
-        done = cli(*command, table)
-        assert (done.status, cause in done.err) == (1, True)

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import featurestore as fs
-from fakes import mixture, random_vectors, write
+from fakes import WideEncoder, mixture, picture, random_vectors, write
 from featurestore.findings.naming import Namer
 from featurestore.vectors import unit
 
@@ -48,7 +50,8 @@ def test_values_ranges_and_pairs_are_found_once_and_selected_by_where(explain, e
         inside = np.isin(IDS, list(members(result, one)))
         assert (one.performance, one.rest) == pytest.approx((correct[inside].mean(), correct[~inside].mean()))
         assert one.share == pytest.approx((~correct[inside]).sum() / (~correct).sum())
-        assert one.low < one.rest - one.performance < one.high
+        assert one.gap == pytest.approx(one.rest - one.performance)
+        assert one.low < one.cautious <= one.gap < one.high
     costs = [one.size * one.gap for one in result.findings]
     assert costs == sorted(costs, reverse=True)
 
@@ -78,9 +81,96 @@ def test_a_bad_class_a_confusion_and_a_prediction_that_draws_mistakes(explain, r
 
     assert found(dogs, lambda label, other: other) == [("column", "label = dog")]
     assert found(dogs, lambda label, other: np.where(label == 1, 2, other)) == [("confusion", "dog taken for guitar")]
-    drawn = found(lambda label: 0.2, lambda label, other: np.where((rng.random(ROWS) < 0.8) & (label != 5), 5, other))
-    assert drawn == [("confusion", "others taken for ship")]
     assert found(lambda label: 0.2, lambda label, other: (label + 1) % 6) == []
+
+
+def test_a_confusion_has_the_figures_of_its_class(explain, rng):
+    table = classified(
+        rng,
+        lambda label: np.where(label == 1, 0.6, 0.1),
+        lambda label, other: np.where((label == 1) & (other < 5), 2, other),
+    )
+    is_dog, right = table["label"] == "dog", table["label"] == table["prediction"]
+    [one] = explain(**table).findings
+    assert (one.kind, one.size, one.where) == ("confusion", is_dog.sum(), ["label=dog"])
+    drawn = np.mean(table["prediction"][is_dog & ~right] == "guitar")
+    assert (one.performance, one.rest, one.drawn) == pytest.approx((right[is_dog].mean(), right[~is_dog].mean(), drawn))
+
+
+def test_mistakes_at_random_that_get_one_prediction_are_no_finding(explain, rng):
+    table = classified(
+        rng, lambda label: 0.2, lambda label, other: np.where((rng.random(ROWS) < 0.8) & (label != 5), 5, other)
+    )
+    result, right = explain(**table), table["label"] == table["prediction"]
+    assert (result.findings, result.sink.prediction) == ([], "ship")
+    expected = np.mean(table["prediction"][~right] == "ship"), right[table["label"] == "ship"].mean()
+    assert (result.sink.share, result.sink.accuracy) == pytest.approx(expected)
+
+
+def test_a_set_that_is_only_hard_classes_is_named_by_them(explain, empty, rng):
+    label = rng.integers(100, size=ROWS)
+    aisle, night = np.where(label < 6, "fruit", "other"), rng.random(ROWS) < 0.2
+    correct = rng.random(ROWS) < np.where(label < 6, 0.55, 0.85) - 0.3 * night
+    table = {"correct": correct, "label": [f"class{one}" for one in label], "aisle": aisle, "night": night}
+    result = explain(**table)
+    assert "night = true" in [one.name for one in result.findings]
+    of_classes = [one for one in result.findings if one.name != "night = true"]
+    assert max(len(one.where) for one in of_classes) > 1
+    for one in of_classes:
+        assert set(one.where) <= {f"label=class{at}" for at in range(6)}
+        selected = fs.score(empty, "set", predictions={"id": IDS, **table}, where=one.where, method="model").table
+        assert set(selected["id"].to_pylist()) == members(result, one)
+
+
+@pytest.mark.parametrize("outlier", [-1e6, 1e6])
+@pytest.mark.parametrize("row", [0, 1])
+def test_one_outlier_neither_makes_nor_hides_a_finding(explain, rng, outlier, row):
+    dock, noise = np.arange(ROWS) % 40 == 0, rng.normal(30, 1, ROWS)
+    noise[row] = outlier
+    assert explain(performance=noise, dock=dock).findings == []
+    result = explain(performance=noise - 6 * dock, dock=dock)
+    [one] = result.findings
+    assert (one.name, one.low < 6 < one.high) == ("dock = true", True)
+    assert any("far beyond all others" in note for note in result.notices)
+
+
+def test_near_copies_count_once(empty, rng):
+    """Twelve wrong images would be a finding, but they are two pictures."""
+    images, hat = random_vectors(ROWS, 512), np.arange(ROWS) < 12
+    table = {"id": IDS, "correct": ~hat & (rng.random(ROWS) < 0.8), "hat": hat}
+    store, found = fs.Store("wide", encoder=WideEncoder()), {}
+    for name, noise in {"distinct": 1, "copies": 0.01}.items():
+        images[:12] = unit(random_vectors(2, 512, seed=1).repeat(6, axis=0) + rng.normal(0, noise, (12, 512)))
+        np.savez("v.npz", ids=IDS, vectors=images)
+        fs.import_vectors(store, "v.npz", name=name, model="colours/1", precision="exact")
+        found[name] = [one.name for one in fs.explain(store, name, predictions=table, method="none").findings]
+    assert found == {"distinct": ["hat = true"], "copies": []}
+
+
+def test_a_psnr_is_no_percentage_and_a_loss_is_worse_where_higher(explain, rng, cli):
+    night = np.arange(ROWS) % 10 == 0
+    psnr = np.where(night, 20, 40) - rng.random(ROWS)
+    [one] = explain(performance=psnr, night=night).findings
+    assert one.share == pytest.approx((psnr.max() - psnr[night]).sum() / (psnr.max() - psnr).sum())
+    result = explain({"column": {"loss": "lpips"}}, lpips=1 / psnr, night=night)
+    [one] = result.findings
+    assert (result.outcome, result.lower_is_better, one.name) == ("lpips", True, "night = true")
+    assert (one.performance, one.gap) == pytest.approx((np.mean(1 / psnr[night]), one.performance - one.rest))
+    assert one.share == pytest.approx((1 / psnr[night]).sum() / (1 / psnr).sum())
+    write("model.csv", "id,lpips\n" + "".join(map("{},{}\n".format, IDS, 1 / psnr)))
+    for role, words in {"loss": "A lower lpips is better", "performance": "A higher lpips is taken as better"}.items():
+        assert (
+            words in cli("explain", "store.zarr", "set", "--predictions", "model.csv", "--column", f"{role}=lpips").out
+        )
+
+
+def test_a_measure_that_some_images_lack_selects_nothing(store, photos):
+    for file in Path("store.zarr/datasets/photos/measures").iterdir():
+        file.unlink()
+    write("more/dark.png", picture((9, 9, 9)))
+    fs.embed(store, "more", name="photos", append=True)
+    with pytest.raises(fs.FeaturestoreError, match="18 of these 19 images of photos have no brightness"):
+        fs.search(store, "photos", "red", where="brightness<0.3")
 
 
 def test_a_slice_inside_another_needs_to_be_worse(explain, rng):
