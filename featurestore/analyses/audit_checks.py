@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from featurestore.analyses.checks import FAIL, PASS, UNSURE, Check
 from featurestore.analyzers.tails import SIGNIFICANCE, binomial_surprise, critical_surprise
 
-_FLAGGED_WHEN_CLEAN = 0.05  # Clean datasets have had up to 3.6% of their images flagged. A leak has no such allowance.
+_FLAGGED_WHEN_CLEAN = 0.05  # Clean datasets get up to about this share of each flag. A leak has no such allowance.
 _LEAST_POWER, _MOST_JUDGED = 0.5, 0.9
 
 

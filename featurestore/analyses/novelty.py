@@ -12,11 +12,18 @@ from featurestore.view.view import Units
 
 _REFERENCE_IMAGES, _JUDGED_IMAGES = 2048, 1500
 _USUAL = 0.99
-_TAILS = (0.01, 0.03, 0.1)
+_TAILS, _NEAR = (0.01, 0.03, 0.1), 1.8
 
 
 def _some(rows: Indices, most: int) -> Indices:
     return np.sort(np.random.default_rng(0).permutation(rows)[:most])
+
+
+def _cut_near(highest_first: Floats, share: float) -> float:
+    """At the widest gap there, which is where a group of its own would end."""
+    first = int(share * len(highest_first) / _NEAR)
+    around = highest_first[first : int(share * len(highest_first) * _NEAR) + 2]
+    return float(around[1 + np.diff(around).argmin()])
 
 
 class Novelty:
@@ -56,6 +63,6 @@ class Novelty:
         novelty = np.r_[self._old / self._radius, self._new[counted]]
         units = np.r_[self._old_units, self._old_units.max() + 1 + self._new_units.of_row[self._judged][counted]]
         is_old = Population((np.arange(len(novelty)) < len(self._old)).astype(float), units)
-        cuts = np.quantile(novelty, 1 - np.array(_TAILS)).tolist()
+        cuts = [_cut_near(np.sort(novelty)[::-1], share) for share in _TAILS]
         surprise, cut = max((is_old.surprise(np.flatnonzero(novelty > cut)), cut) for cut in cuts)
         return surprise - float(np.log(len(cuts))), cut

@@ -20,6 +20,8 @@ _LEARNERS_A_LIST = 40
 _QUERIES_AT_ONCE = 8192
 _CROWDED = 0.25  # Nearer than this, an image's 20th neighbour is more likely a further copy than a mere neighbour.
 _INDISTINGUISHABLE = 0.999  # Whitening would blow up the noise between a stuck camera's frames.
+_ALL_BUT_THE_SAME = 0.08  # Of the mean distance between two images.
+_PROBED, _MOST_PROBES = 4, 1024
 _REFERENCE_ROWS, _COUNTED_ROWS = 1536, 256
 
 
@@ -35,6 +37,13 @@ class Matches:
 class _Whitened:
     vectors: Vectors
     lists: Indices
+
+
+def _without_crowds(points: Vectors) -> Vectors:
+    """Whitening would even out the direction that many copies of one picture share, and so set them apart."""
+    probes, spread = points[:: max(_PROBED, len(points) // _MOST_PROBES)], 1 - np.square(points.mean(axis=0)).sum()
+    is_lone = (points @ probes.T > 1 - _ALL_BUT_THE_SAME * spread).sum(axis=1) <= 1
+    return points[is_lone] if is_lone.sum() > NEIGHBOURS else points
 
 
 def _whitening(points: Vectors) -> tuple[Vectors, Vectors]:
@@ -105,7 +114,7 @@ def find_matches(images: VectorsLike, others: VectorsLike | None = None) -> Matc
         learners = sample(sides[-1], _LEARNERS_A_LIST * count, rng)
         centres = unit(lloyd(learners, sample(learners, count, rng), rounds=5)[0])
         del learners
-    centre, matrix = _whitening(points)
+    centre, matrix = _whitening(points if others is None else _without_crowds(points))
     del points
     whitened = [_whitened(side, centre, matrix, centres) for side in sides]
     cosines, nearest = _nearest(whitened[0], whitened[-1], count)
@@ -129,7 +138,7 @@ class CopyCounter:
     @cached_property
     def _reference(self) -> tuple[Vectors, Vectors, Vectors]:
         points = sample(self._images, _REFERENCE_ROWS, np.random.default_rng(0))
-        centre, matrix = _whitening(points)
+        centre, matrix = _whitening(_without_crowds(points))
         return centre, matrix, unit((points - centre) @ matrix)
 
     def _copies(self, images: Vectors) -> Mask:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurestore.analyzers.tails import hypergeometric_surprise, normal_surprise
+from featurestore.analyzers.bounded_means import BoundedMean, unit_sums
+from featurestore.analyzers.tails import SIGNIFICANCE, hypergeometric_surprise, normal_surprise
 from featurestore.findings.descriptions import FEWEST_IMAGES
 from featurestore.vectors import Floats, Indices, Mask
 
@@ -136,4 +137,8 @@ class Population:
         unseen = 2 * critical / (independent + 2 * critical)
         variance = max(self.spread**2, float(own.var()) + unseen * (1 - unseen) * gap**2)
         found = honest_gap(gap, math.sqrt(variance / independent), gap * math.sqrt(critical / surprise))
-        return found._replace(high=min(found.high, float(np.ptp(self._own))))
+        # Skewed values hide their worst cases from a small set, and a normal interval would end too soon.
+        bounds = float(self._worst), float(self._own.max())
+        skewed = BoundedMean(*unit_sums(own, self.units[rows]), bounds, redundancy=redundancy)
+        high = max(found.high, gap + skewed.mean - skewed.lower(SIGNIFICANCE / 2))
+        return found._replace(high=min(high, float(np.ptp(self._own))))

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from itertools import count
 
 import numpy as np
 import pytest
@@ -11,23 +12,27 @@ from cases import IDS, LABELS, POOL, POOL_CLASSES, ROWS, predicting
 from fakes import random_vectors, write
 from featurestore.vectors import unit
 
-ROW = np.arange(ROWS)
+ROW, NUMBERS = np.arange(ROWS), count()
 
 
 @pytest.fixture
 def drift(stores):
+    """A new version keeps the columns of the one before, so each call has datasets of its own."""
+
     def drift(new=POOL[800:1200], old_columns=None, new_columns=None, **options):
-        stores.add("trusted", POOL[:800], **old_columns or {})
-        stores.add("batch", new, **new_columns or {})
-        return fs.drift(stores.offline, "trusted", "batch", **options)
+        names = [f"drift-{next(NUMBERS)}" for _ in range(2)]
+        stores.add(names[0], POOL[:800], **old_columns or {})
+        stores.add(names[1], new, **new_columns or {})
+        return fs.drift(stores.offline, *names, **options)
 
     return drift
 
 
 def test_a_like_batch_passes_unless_it_is_too_small_to_tell(drift, stores, cli):
     assert (drift().verdict, drift().ruled_out < 0.05) == ("pass", True)
-    assert (drift(POOL[800:810]).verdict, drift(POOL[800:810]).drifted) == ("unsure", False)
-    assert cli("drift", stores.offline.address, "trusted", "batch", "--check").status == 4
+    result = drift(POOL[800:810])
+    assert (result.verdict, result.drifted) == ("unsure", False)
+    assert cli("drift", stores.offline.address, result.old, result.new, "--check").status == 4
 
 
 def test_a_temperature_is_named_and_a_counter_is_not(drift):
