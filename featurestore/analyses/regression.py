@@ -22,6 +22,10 @@ from featurestore.view.where import conditions_of, matching, one_spelling
 
 _OVERALL, _SEARCHED, _WATCHED = 0.4, 0.4, 0.2
 """Shares of the significance level."""
+_ON_COPIES = (
+    "That is significant only if near-copies count as separate evidence. Look at the images, and test on more varied "
+    "ones or set --tolerance."
+)
 _OUTCOMES = ("correct", "performance", "loss")
 _FEWEST_WIPED_OUT = 10  # For sets other than classes, of which there may be thousands.
 _UNSEEN = 3  # The rule of three: what n units never show may still be true of 3 in n.
@@ -119,6 +123,8 @@ class Gate:
         ruled_out = harm.ruled_out(members, redundancy)
         if len(rows) and harm.surprise(rows, redundancy) > critical:
             return Check(FAIL, f"{place}, {_went(harm, members)}, which is significantly worse."), ruled_out
+        if len(rows) and redundancy > 1 and harm.surprise(rows) > critical:
+            return Check(UNSURE, f"{place}, {_went(harm, members)}. {_ON_COPIES}"), ruled_out
         if ruled_out <= harm.gross:
             by = f" by more than {_amount(harm, ruled_out)}" if ruled_out > 0 else ""
             return Check(PASS, f"{place}, {harm.old.name} has not got worse{by}, with 95% confidence."), ruled_out
@@ -143,17 +149,22 @@ class Gate:
             before, after = self.harm.means(members) if self.harm.old.known[rows].any() else (None, None)
             yield check, Watched(name, len(rows), before, after, ruled_out, check.verdict)
 
-    def _fallen(self, finder: Finder, candidates: list[Candidate]) -> Pick | None:
-        """The set with the strongest evidence of a fall, if that is enough."""
+    def _fallen(self, finder: Finder, candidates: list[Candidate]) -> tuple[Check, Pick | None] | None:
+        """By the set with the strongest evidence of a fall, if that is enough."""
         harm = self.harm
+
+        def went(one: Candidate) -> str:
+            return f"On {_called(one, finder)}, {_went(harm, finder.members(one))}"
+
         surprises = {one: harm.surprise(finder.searched[one.rows], wanted=one.critical) for one in candidates}
         passing = [one for one in candidates if surprises[one] > one.critical]
-        for one in sorted(passing, key=lambda one: -surprises[one] * one.weight):
+        passing.sort(key=lambda one: -surprises[one] * one.weight)
+        for one in passing:
             redundancy = finder.redundancy(one.rows)
             surprise = harm.surprise(finder.searched[one.rows], redundancy)
             if surprise > one.critical:
-                return Pick(one, surprise, redundancy)
-        return None
+                return Check(FAIL, f"{went(one)}, which is significantly worse."), Pick(one, surprise, redundancy)
+        return (Check(UNSURE, f"{went(passing[0])}. {_ON_COPIES}"), None) if passing else None
 
     def _wiped_out(self, candidates: list[Candidate]) -> Iterator[tuple[str, Mask]]:
         harm, finder = self.harm, self.finder
@@ -173,9 +184,8 @@ class Gate:
         candidates = []
         if finder:
             candidates = finder.candidates(finder.population(-harm.falls), _SEARCHED * self.significance, None)
-            if pick := self._fallen(finder, candidates):
-                went = _went(harm, finder.members(pick.candidate))
-                return Check(FAIL, f"On {_called(pick.candidate, finder)}, {went}, which is significantly worse."), pick
+            if fallen := self._fallen(finder, candidates):
+                return fallen
         for name, members in self._wiped_out(candidates):
             reason = f"On {name}, {_went(harm, members)}, but too few of its {members.sum():,} images are independent"
             return Check(UNSURE, f"{reason} to tell that from chance. Look at them, or test on more such images."), None

@@ -37,11 +37,17 @@ def _noisy(image: Image.Image) -> Image.Image:
     return Image.fromarray((pixels + noise).clip(0, 255).astype(np.uint8))
 
 
+def _pixelated(image: Image.Image) -> Image.Image:
+    """Blocks of one size would make these crops near-copies, which count as one picture."""
+    across, down = np.random.default_rng(int(np.sum(image))).integers(4, 13, 2).tolist()
+    return image.resize((across, down)).resize(image.size, Image.Resampling.NEAREST)
+
+
 _CONDITIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "clean": lambda image: image,
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(13)),
     "dark": lambda image: ImageEnhance.Brightness(image).enhance(0.3),
-    "pixelated": lambda image: image.resize((8, 8)).resize(image.size, Image.Resampling.NEAREST),
+    "pixelated": _pixelated,
     "grey": lambda image: image.convert("L"),
     "noisy": _noisy,
 }
@@ -58,7 +64,7 @@ def write_samples(folder: Path) -> None:
         with Image.open(Path(package.origin).parent / "data" / file) as opened:
             photo = opened.convert("RGB")
         for number in range(_CROPS):
-            side = int(min(photo.size) * rng.uniform(0.45, 0.95))
+            side = int(min(photo.size) * rng.uniform(0.25, 0.7))
             left, top = (int(rng.integers(length - side)) for length in photo.size)
             condition = _SCHEDULE[number % len(_SCHEDULE)]
             crop = photo.resize((_SIDE, _SIDE), box=(left, top, left + side, top + side))
