@@ -177,7 +177,8 @@ def _verified(result: Explanations) -> None:
 def findings(result: Explanations) -> None:
     known = result.basis == "performance"
     overall = f", {result.outcome} {result.performance:.3g}" if known else ", with no known outcome"
-    say(f"{result.model} on {result.name}: {result.rows:,} images{overall}.")
+    judged = "" if result.judged == result.rows else f"{result.judged:,} of "
+    say(f"{result.model} on {result.name}: {judged}{result.rows:,} images{overall}.")
     if known and result.outcome != "accuracy":
         say(which_way(result))
     if sink := result.sink:

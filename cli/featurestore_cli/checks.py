@@ -93,7 +93,7 @@ def _show_slices(result: "Comparison") -> None:
 
 
 def _show_comparison(result: "Comparison") -> None:
-    graded, mean = result.outcome != "accuracy", result.performance
+    graded, mean = result.graded, result.performance
     if graded and mean:
         interval = "" if mean.low is None else f" (95% interval {mean.low:+.3g} to {mean.high:+.3g})"
         say(f"Mean {result.outcome} went from {mean.before:.4g} to {mean.after:.4g}: {mean.change:+.3g}{interval}.")

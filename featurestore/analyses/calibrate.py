@@ -8,7 +8,7 @@ import numpy as np
 from featurestore.analyses.labelled import why_unrepresentative
 from featurestore.analyzers import calibration
 from featurestore.errors import FeaturestoreError
-from featurestore.notices import with_notices
+from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.scoring.methods import choose_one_run
 from featurestore.scoring.subject import Subject
@@ -59,12 +59,14 @@ def calibrate(subject: Subject, *, risk: float, method: str | None = None, group
         )
     if not outcome.bound:
         raise FeaturestoreError(
-            f"A guarantee needs a bounded outcome, and {outcome.name} lies neither from 0 to 1 nor from 0 to 100. "
-            "Scale or clip it to one of those, with higher being better."
+            f"A guarantee needs fractions from 0 to 1, or a performance in percent, and {outcome.name} runs from "
+            f"{np.nanmin(outcome.values):.4g} to {np.nanmax(outcome.values):.4g}. Scale or clip it."
         )
     if reason := why_unrepresentative(subject, verdict, units):
         reason = f"{reason} A guarantee needs labels on a random sample; select that with --where."
         return Calibrated(method=run.method.name, risk=risk, rows=len(rows), outcome=outcome.name, far=0, reason=reason)
+    if blank := int((~outcome.known).sum()):
+        notice(f"{blank:,} images have no {outcome.name}. The guarantee holds only if they are like the others.")
     # Keys are hashes, so the lowest are a fair sample that row order can't change.
     by_key = np.argsort(view.keys[rows])
     reference, measured = rows[by_key[:_REFERENCE_IMAGES]], np.sort(by_key[:_MEASURED_IMAGES])
@@ -77,7 +79,7 @@ def calibrate(subject: Subject, *, risk: float, method: str | None = None, group
     near = np.zeros(len(rows), bool)
     near[measured] = distance <= radius
     found = calibration.calibrate(
-        verdict.confidence[rows], outcome.values[rows] / outcome.bound, risk=risk, units=units.of_row[rows], near=near
+        verdict.confidence[rows], outcome.as_shares(outcome.bound)[rows], risk=risk, units=units.of_row[rows], near=near
     )
     result = Calibrated(
         method=run.method.name, risk=risk, rows=len(rows), outcome=outcome.name, far=float(np.mean(distance > radius))
@@ -93,6 +95,8 @@ def calibrate(subject: Subject, *, risk: float, method: str | None = None, group
         kind=view.dataset.cache.kind,
         reference=view.keys[reference].tobytes(),
         radius=radius,
+        highest=float(verdict.confidence.max()),
+        repeated=float(view.is_repeated().mean()),
         group=group and heading(group),
         units=tuple(own_units.tolist()) if len(distinct) < len(reference) else (),
     )

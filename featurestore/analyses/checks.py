@@ -27,12 +27,13 @@ def overall(checks: Iterable[Check]) -> tuple[Word, list[str]]:
     return verdict, list(dict.fromkeys(one.reason for one in worst_first if one.verdict == verdict))
 
 
-def parse_tolerance(value: float | str | None, *, most: float = math.inf) -> float | None:
+def parse_tolerance(value: float | str | None, *, scale: float = 1, most: float = math.inf) -> float | None:
+    """With a percent sign, it is a share of the `scale`."""
     if value is None:
         return None
     text = str(value).strip().replace(",", ".")
     try:
-        tolerance = float(text.rstrip("%")) / (100 if text.endswith("%") else 1)
+        tolerance = float(text.rstrip("%")) * (scale / 100 if text.endswith("%") else 1)
     except ValueError:
         tolerance = math.nan
     if not 0 <= tolerance < math.inf:

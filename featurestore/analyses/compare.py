@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore import limits
-from featurestore.analyses.checks import FAIL, PASS, UNSURE, Check, Word, overall, parse_tolerance
+from featurestore.analyses.checks import PASS, UNSURE, Check, Word, overall, parse_tolerance
 from featurestore.analyses.harm import Harm
 from featurestore.analyses.regression import Gate, Judgement, Watched, watched_sets
 from featurestore.analyses.shifts import Shift, shift, shifts
@@ -67,6 +67,7 @@ class Comparison(Result):
     lacking: int
     added: int
     outcome: str
+    graded: bool
     lower_is_better: bool
     performance: Difference | None
     watched: list[Watched]
@@ -88,7 +89,7 @@ def _gates(sides: Sides, units: Units, group: str | None, tolerance: float | str
     if not main.known.any():
         return []
     harms = [Harm(view, *sides.outcomes[0], units, tolerance)]
-    share = harms[0].tolerance / main.best if tolerance is not None and main.best else None
+    share = f"{100 * harms[0].tolerance / harms[0].scale}%" if tolerance is not None and main.best else None
     for was, now in sides.outcomes[1:]:
         if not any(was.equals(one.old) and now.equals(one.new) for one in harms):
             harms.append(Harm(view, was, now, units, share))
@@ -110,7 +111,7 @@ def _gates(sides: Sides, units: Units, group: str | None, tolerance: float | str
 def _findings(gate: Gate, judgement: Judgement) -> tuple[list[Shift], list[Shift]]:
     """Texts only describe what the verdict has found, and what got better."""
     harm, finder = gate.harm, gate.finder
-    has_failed, has_gains = overall(judgement.checks)[0] == FAIL, bool((harm.falls < -harm.tolerance).any())
+    has_failed, has_gains = judgement.has_failed, bool((harm.falls < -harm.tolerance).any())
     if not finder or not (has_failed or has_gains):
         return [], []
     note_unmeasured(finder.tested.view)
@@ -173,16 +174,20 @@ def _shown(verdict: Verdict, outcome: Outcome) -> pa.Array:
     return verdict.predicted.cells() if verdict.predicted else pa.nulls(len(verdict.correct), pa.string())
 
 
-def _flips(sides: Sides, findings: list[Shift]) -> pa.Table:
+def _compared(sides: Sides, was: Outcome, now: Outcome) -> Mask:
+    return was.known & now.known if was.known.any() else sides.covered
+
+
+def _flips(sides: Sides, was: Outcome, now: Outcome, findings: list[Shift]) -> pa.Table:
     """Broken images come first, then fixed ones, each by the size of its change, and then the others."""
-    view, (was, now) = sides.view, sides.outcomes[0]
+    view = sides.view
     change = np.nan_to_num(now.goodness - was.goodness)
     change[np.abs(change) <= _UNCHANGED * np.abs(np.nan_to_num(was.values))] = 0
     kinds = {
         "broken": change < 0,
         "fixed": change > 0,
         "lacking": was.known & ~now.known,
-        "changed": sides.covered & _predictions_differ(sides.old, sides.new),
+        "changed": _compared(sides, was, now) & _predictions_differ(sides.old, sides.new),
     }
     kind = np.select(list(kinds.values()), range(len(kinds)), -1)
     rows = np.flatnonzero(kind >= 0)
@@ -208,22 +213,27 @@ def compare(
     """Where the two differ only by chance, the verdict is fail in at most 5% of cases."""
     parse_tolerance(tolerance)
     sides = paired(first, second, method)
-    view, (was, now) = sides.view, sides.outcomes[0]
+    view = sides.view
     units, groups = view.units(group), view.categories(by) if by else None
-    compared = was.known & now.known if was.known.any() else sides.covered
-    lacking, added = int((was.known & ~now.known).sum()), int((now.known & ~was.known).sum())
-    if lacking:
-        notice(f"The new side has no result for {lacking:,} images. The check counts them as the worst.")
-    if added:
-        notice(f"The old side has no result for {added:,} images, so they are not compared.")
-    gates = _gates(sides, units, group, tolerance)
-    sets = dict(watched_sets(view, watch))
+    gates, sets = _gates(sides, units, group, tolerance), dict(watched_sets(view, watch))
     judgements = [gate.judge(sets) for gate in gates] or [Judgement([_NOTHING_TO_CHECK])]
     verdict, reasons = overall(check for one in judgements for check in one.checks)
-    gate, judgement = gates[0] if gates else None, judgements[0]
+    shown = next((at for at, one in enumerate(judgements) if one.has_failed), 0)
+    gate, judgement = gates[shown] if gates else None, judgements[shown]
+    was, now = (gate.harm.old, gate.harm.new) if gate else sides.outcomes[0]
+    if shown:
+        notice(f"The figures are those of {was.name}, which fails the check, and not of {gates[0].harm.old.name}.")
+    compared = _compared(sides, was, now)
+    lacking, added = int((was.known & ~now.known).sum()), int((now.known & ~was.known).sum())
+    if lacking:
+        notice(
+            f"The new side has no result for {lacking:,} images. They count as the worst, unless --where drops them."
+        )
+    if added:
+        notice(f"The old side has no result for {added:,} images, so they are not compared.")
     worse, better = _findings(gate, judgement) if gate else ([], [])
     redundancy = gate.redundancy(compared) if gate else 1
-    table = _flips(sides, [*worse, *better])
+    table = _flips(sides, was, now, [*worse, *better])
     counts = Categories.of(table["outcome"]).counts()
     return Comparison(
         verdict=verdict,
@@ -235,6 +245,7 @@ def compare(
         lacking=lacking,
         added=added,
         outcome=was.name,
+        graded=was.graded,
         lower_is_better=was.lower_is_better,
         performance=gate.harm.difference(compared, redundancy) if gate else None,
         watched=judgement.watched,

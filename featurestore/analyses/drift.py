@@ -12,14 +12,13 @@ from featurestore.analyses.checks import FAIL, PASS, UNSURE, Check, Word, overal
 from featurestore.analyses.novelty import Novelty
 from featurestore.analyses.shared_columns import comparable_columns
 from featurestore.analyzers.bounded_means import effective_units
-from featurestore.analyzers.tails import SIGNIFICANCE, critical_surprise, hypergeometric_surprise
+from featurestore.analyzers.tails import SIGNIFICANCE, binomial_surprise, critical_surprise, hypergeometric_surprise
 from featurestore.analyzers.two_samples import p_value
 from featurestore.findings.candidates import Finding, first_finding, news, ranked, typical
-from featurestore.findings.descriptions import FEWEST_IMAGES
 from featurestore.findings.finder import Finder
 from featurestore.findings.search import Pick
 from featurestore.findings.tested import Described, Tested
-from featurestore.keys import as_keys, first_places
+from featurestore.keys import as_keys
 from featurestore.notices import notice, with_notices
 from featurestore.results import Result
 from featurestore.store.datasets import Dataset
@@ -144,12 +143,17 @@ class _Pair:
         picks = more + self._unexplained(finder, more, less)
         return [finder.finding(pick, finder.members(pick.candidate)) for pick in picks]
 
-    def repeats(self) -> Change | None:
-        """Every other test counts a picture once, and so would miss a stuck camera."""
-        first = first_places(self.view.keys)
-        rows = np.flatnonzero(np.bincount(first)[first] >= FEWEST_IMAGES)
-        surprise = hypergeometric_surprise(int(self.is_new[rows].sum()), len(rows), len(self.new), len(self.view))
+    def repeats(self, usual: float | None) -> Change | None:
+        """Every other test counts a picture once, and so would miss a stuck camera.
+
+        `usual` is their share on the old side, if that has been thinned to distinct pictures.
+        """
+        rows = np.flatnonzero(self.view.is_repeated())
         found = self.change(Finding(kind="repeats", name="the same picture over and over", size=len(rows), rows=rows))
+        if usual is None:
+            surprise = hypergeometric_surprise(found.size, len(rows), len(self.new), len(self.view))
+        else:
+            found, surprise = replace(found, before=usual), binomial_surprise(found.size, len(self.new), usual)
         is_significant = surprise > critical_surprise(_REPEATS * SIGNIFICANCE)
         return found if is_significant and found.after - found.before >= _MANY_REPEATS else None
 
@@ -225,17 +229,17 @@ def _images(new: View, novelty: Novelty, findings: list[Change]) -> pa.Table:
     return pa.table([new.ids, names, scores], names=DRIFT_COLUMNS).take(np.argsort(-scores, kind="stable"))
 
 
-def _drift(old: _Side, new: _Side, group: str | None, tolerance: float, *, is_of_sample: bool = False) -> Drift:
-    """With `is_of_sample`, the old side is a sample of distinct pictures, and no model is loaded."""
+def _drift(old: _Side, new: _Side, group: str | None, tolerance: float, *, repeated: float | None = None) -> Drift:
+    """With its share of `repeated` pictures, the old side is a sample of distinct ones, and no model is loaded."""
     was, now = old.some(), new.some()
     pair = _Pair(was, now, comparable_columns(was.view, now.view, [heading(group)] if group else []))
     chance, sets, ruled_out = pair.p_value(), pair.sets(None), pair.novelty.unusual_at_most()
-    special = list(filter(None, [None if is_of_sample else pair.repeats(), pair.novel()]))
+    special = list(filter(None, [pair.repeats(repeated), pair.novel()]))
     found = [*map(pair.change, sets), *special]
     difference = _difference_check(pair, chance, found, tolerance)
     verdict, reasons = overall([difference, *_evidence_checks(pair, ruled_out, tolerance)])
     if found or chance <= _OVERALL * SIGNIFICANCE:
-        found = list(map(pair.change, _described(pair, sets, load_model=not is_of_sample)))
+        found = list(map(pair.change, _described(pair, sets, load_model=repeated is None)))
         found += news(special, found)
     findings = ranked(found, lambda one: abs(one.after - one.before))
     return Drift(
@@ -272,4 +276,4 @@ def drift_from_calibration(new: View, calibration: Calibration) -> Drift:
         notice(f"The threshold was calibrated with --group {group}. Without that column, any batch may drift.")
         group = None
     old = _Side(View(Dataset(new.store, version, table)), Units(np.ones(len(keys), bool), units))
-    return _drift(old, _Side(new, new.units(group)), group, 0, is_of_sample=True)
+    return _drift(old, _Side(new, new.units(group)), group, 0, repeated=calibration.repeated)

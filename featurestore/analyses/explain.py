@@ -31,6 +31,7 @@ from featurestore.tables.table import heading
 from featurestore.vectors import Indices
 from featurestore.view.categories import Categories
 from featurestore.view.sentences import SentencesLike, sentence_vectors, with_vocabulary
+from featurestore.view.where import Condition
 
 NO_METHOD = "none"
 _CONFUSIONS = 20
@@ -46,6 +47,7 @@ class ClassResult:
 @dataclass(frozen=True, kw_only=True)
 class Explanations(Result):
     """`basis` is what the tests went by: performance, or confidence alone. `outcome` is its name for people.
+    `judged` of the `rows` have one.
 
     `failure_sentences` is S*. With `by`, `methods` gathers the groups' modes and averages their metrics, and `means`
     has each group's own mean. With `too_few_units`, finding nothing says nothing. `classes` come worst first. `table`
@@ -56,6 +58,7 @@ class Explanations(Result):
     version: str
     model: str
     rows: int
+    judged: int
     basis: str
     outcome: str
     lower_is_better: bool
@@ -112,6 +115,8 @@ def explain(
     outcome = verdict.outcome if known else Outcome(verdict.confidence, "confidence", graded=True)
     if reason := why_unrepresentative(subject, verdict, units):
         notice(f"{reason} All figures here are of the labelled ones alone.")
+    elif not outcome.known.all():
+        notice(f"{(~outcome.known).sum():,} of the {len(view):,} images have no {outcome.name}, and are left out.")
     texts, vectors = sentence_vectors(view, sentences, table_arguments=subject.table_arguments)
     relevant = None if relevance is None else join_relevance(view, relevance, texts, roles)
     every_text = with_vocabulary(view, texts, vectors, given=sentences is not None)
@@ -133,13 +138,14 @@ def explain(
         return own, modes.explain(rows, described, methods, groups=shares, tolerant=is_answered)
 
     rows, by_group, means = np.arange(len(view), dtype=np.int32), {}, {}
-    if groups:
+    if by and groups:
         limits.check(len(groups.names), limits.GROUPS, f"The column {by} of --by", "values")
         findings = []
         for code, value in enumerate(groups.names):
             own = rows[groups.codes == code]
             own_findings, by_group[value] = explained(own, len(groups.names))
-            findings += [replace(one, by=value) for one in own_findings]
+            within = Condition(heading(by), "=", value).text
+            findings += [replace(one, by=value, where=one.where and [within, *one.where]) for one in own_findings]
             means[value] = outcome.mean(own)
         found = {
             method: Explanation.gathered(
@@ -162,6 +168,7 @@ def explain(
         version=view.version.id,
         model=model_name(subject),
         rows=len(rows),
+        judged=int(outcome.known.sum()),
         basis="performance" if known else "confidence",
         outcome=outcome.name,
         lower_is_better=outcome.lower_is_better,

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from featurestore.analyses.confusions import Mistakes, Sink
-from featurestore.analyzers.outliers import FOR_FIGURES, tamed
+from featurestore.analyzers.outliers import without_wild
 from featurestore.findings.candidates import EXAMPLES, Finding, typical
 from featurestore.findings.causes import causal_columns
 from featurestore.findings.evidence import Population
@@ -87,7 +87,7 @@ class Failures:
     @cached_property
     def figures(self) -> Outcome:
         """What the findings' figures are means of. One wild value would swamp them."""
-        values = tamed(self.outcome.values, FOR_FIGURES) if self.outcome.graded else self.outcome.values
+        values = without_wild(self.outcome.values) if self.outcome.graded else self.outcome.values
         wild = np.flatnonzero(np.abs(values - self.outcome.values) > 0)
         if len(wild):
             notice(

@@ -6,8 +6,8 @@ import numpy as np
 
 from featurestore.analyses.checks import parse_tolerance
 from featurestore.analyzers.bootstrap import Difference
-from featurestore.analyzers.bounded_means import BoundedMean, unit_sums
-from featurestore.analyzers.outliers import FOR_TESTS, tamed
+from featurestore.analyzers.bounded_means import BoundedMean, effective_units, unit_sums
+from featurestore.analyzers.outliers import tamed
 from featurestore.keys import first_places
 from featurestore.scoring.verdicts import Outcome
 from featurestore.vectors import Floats, Indices, Mask
@@ -16,6 +16,7 @@ from featurestore.view.view import Units, View
 _ROUNDING, _GROSS = 0.001, 0.05  # Of the scale.
 _FINER = (1 / 8, 1 / 64)  # Small, steady falls show once the few large changes are cut to these shares of the scale.
 _SCREEN = 0.4  # The exact surprise is at most about 1.4 times the normal one.
+_CHANGED_UNITS = 30  # With so many, an interval takes the largest change that was seen for the largest there is.
 _ROWS_BEYOND_HALF = 2  # So a set needs four good rows to be wiped out. Fewer are lost by chance.
 
 
@@ -40,18 +41,19 @@ class Harm:
         if old.best:
             self.scale, worst, best = old.best, 0.0, old.best
         else:
-            usual = tamed(before[old.known], FOR_TESTS)
+            usual = tamed(before[old.known])
             self.scale = float(np.abs(usual).mean() + usual.std()) or 1.0
             worst, best = min(usual.min(), usual.mean() - self.scale), usual.max()
         self._reach = max(self.scale, best - worst)
-        given = parse_tolerance(tolerance, most=old.best or np.inf)
+        given = parse_tolerance(tolerance, scale=self.scale, most=old.best or np.inf)
         self.tolerance = _ROUNDING * self.scale * old.graded if given is None else given
         self.gross = max(_GROSS * self.scale, self.tolerance)
         self._room = _by_picture(np.clip(before - worst, 0, self._reach), self._first)
         self.after = np.where(old.known & ~new.known, np.minimum(worst, before), after)
         self.falls = _by_picture(np.clip(before - self.after, -self._reach, self._reach), self._first)
-        at_most = np.where(old.known, before, np.maximum(best, after)) - self.after
-        self._falls_at_most = _by_picture(np.maximum(at_most, -self._reach), self._first)
+        at_best = np.where(old.known, before, np.maximum(best, after))
+        self._room_at_most = _by_picture(np.clip(at_best - worst, 0, self._reach), self._first)
+        self._falls_at_most = _by_picture(np.maximum(at_best - self.after, -self._reach), self._first)
 
     @cached_property
     def _compared(self) -> tuple[Floats, Floats]:
@@ -76,7 +78,9 @@ class Harm:
             return None
         changes = after[rows] - before[rows]
         sums, sizes = unit_sums(changes, self.units[rows])
-        reach = max(self._reach, float(np.abs(changes).max()))
+        largest = float(np.abs(changes).max())
+        is_well_sampled = effective_units(self.units[rows[changes != 0]]) / redundancy >= _CHANGED_UNITS
+        reach = largest if is_well_sampled else max(self._reach, largest)
         mean = BoundedMean(sums, sizes, (-reach, reach), redundancy=redundancy)
         low, high = mean.interval() if len(sums) > 1 else (None, None)
         return Difference(float(before[rows].mean()), float(after[rows].mean()), mean.mean, low, high)
@@ -110,9 +114,14 @@ class Harm:
                 best = max(best, mean.surprise_above(0) - float(np.log(len(shares))))
         return best
 
-    def is_wiped_out(self, rows: Indices) -> bool:
-        """Whether these rows lost over half of what they had, whatever their units."""
-        room, lost = self._room[rows], float(self.falls[rows].sum())
+    def is_wiped_out(self, rows: Indices, *, at_worst: bool = False) -> bool:
+        """Whether these rows lost over half of what they had, whatever their units.
+
+        `at_worst`, the old results that are lacking were the best.
+        """
+        rooms, falls = (self._room_at_most, self._falls_at_most) if at_worst else (self._room, self.falls)
+        rows = rows[~np.isnan(falls[rows])]
+        room, lost = rooms[rows], float(np.minimum(falls[rows], self._reach).sum())
         if lost <= self.tolerance * len(rows) or not room.any():
             return False
         return bool(lost >= room.sum() / 2 + _ROWS_BEYOND_HALF * (room @ room) / room.sum() - 1e-9)

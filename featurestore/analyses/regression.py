@@ -52,6 +52,10 @@ class Judgement:
     watched: list[Watched] = field(default_factory=list)
     fallen: Pick | None = None
 
+    @property
+    def has_failed(self) -> bool:
+        return any(one.verdict == FAIL for one in self.checks)
+
 
 def watched_sets(view: View, watch: Sequence[str]) -> Iterator[tuple[str, Indices]]:
     """Each is a column, for all its values, or a condition."""
@@ -75,7 +79,9 @@ def _amount(harm: Harm, value: float) -> str:
 
 def _went(harm: Harm, members: Mask) -> str:
     before, after = (f"{mean:.4g}" if harm.old.graded else f"{mean:.1%}" for mean in harm.means(members))
-    return f"{harm.old.name} went from {before} to {after}"
+    lacking = int((members & harm.old.known & ~harm.new.known).sum())
+    counting = f" (counting as the worst the {lacking:,} that the new side lacks)" if lacking else ""
+    return f"{harm.old.name} went from {before} to {after}{counting}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,19 +174,29 @@ class Gate:
 
     def _wiped_out(self, candidates: list[Candidate]) -> Iterator[tuple[str, Mask]]:
         harm, finder = self.harm, self.finder
-        is_tested = ~np.isnan(harm.falls)
         for name, rows in self.labels.members():
-            if harm.is_wiped_out(rows[is_tested[rows]]):
+            if harm.is_wiped_out(rows):
                 yield f"label = {name}", self._mask(rows)
         for one in candidates:
             if finder and len(one.rows) >= _FEWEST_WIPED_OUT and harm.is_wiped_out(finder.searched[one.rows]):
                 yield _called(one, finder), finder.members(one)
 
+    def _unseen_classes(self) -> Iterator[Check]:
+        """Those that the new model does badly on, where nothing says how the old one did."""
+        harm = self.harm
+        for name, rows in self.labels.members() if (harm.new.known & ~harm.old.known).any() else ():
+            unknown = int((harm.new.known & ~harm.old.known)[rows].sum())
+            if unknown and harm.is_wiped_out(rows, at_worst=True):
+                reason = (
+                    f"The new model does badly on label = {name}, and the old side lacks {unknown:,} of its images."
+                )
+                yield Check(UNSURE, f"{reason} Add them, or leave them out with --where.")
+
     def _searched(self) -> tuple[Check, Pick | None]:
         """Every class, and every set that the search tries. Also gives the set that fails the check."""
         harm, finder = self.harm, self.finder
         if not (harm.falls > harm.tolerance).any():
-            return Check(PASS, f"No image's {harm.old.name} got worse by more than the tolerance."), None
+            return Check(PASS, f"On no image that was compared is {harm.old.name} worse beyond the tolerance."), None
         candidates = []
         if finder:
             candidates = finder.candidates(finder.population(-harm.falls), _SEARCHED * self.significance, None)
@@ -189,15 +205,21 @@ class Gate:
         for name, members in self._wiped_out(candidates):
             reason = f"On {name}, {_went(harm, members)}, but too few of its {members.sum():,} images are independent"
             return Check(UNSURE, f"{reason} to tell that from chance. Look at them, or test on more such images."), None
-        reason = "No class, column value, measure or cluster that was tried got significantly worse, or lost half."
-        return Check(PASS, f"{reason} A smaller harm to one set is ruled out only if --watch names it."), None
+        tried = f"None of the {len(candidates):,} sets of images that were tried got significantly worse or lost half"
+        classes = "" if self.labels.names else " The images have no labels, so no class was checked on its own."
+        return Check(PASS, f"{tried}. A smaller harm to a set is ruled out only if --watch names it.{classes}"), None
 
     def judge(self, sets: Mapping[str, Indices]) -> Judgement:
         """`sets` are those to watch."""
         everything = np.ones(len(self.harm.falls), bool)
         whole, ruled_out = self._judged(everything, "Overall", critical_surprise(_OVERALL * self.significance))
         watched = list(self._watched(sets))
-        checks = [whole, *self._blanks(), *(check for check, _ in watched if check.verdict != PASS)]
+        checks = [
+            whole,
+            *self._blanks(),
+            *self._unseen_classes(),
+            *(check for check, _ in watched if check.verdict != PASS),
+        ]
         if sets:
             gross = _amount(self.harm, self.harm.gross)
             checks.append(Check(PASS, f"A change of {gross} for the worse is ruled out on every watched set."))

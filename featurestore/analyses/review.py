@@ -22,6 +22,7 @@ from featurestore.vectors import Indices, Mask
 from featurestore.view.categories import Categories
 
 QUEUE_COLUMNS = ("prediction", "confidence", "label", "correct", "performance", "loss", "review")
+_BEYOND = 0.25
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,16 @@ def queue_order(subject: Subject, run: Run, verdict: Verdict, *, untie: bool) ->
     return np.lexsort((first_halves(subject.view.keys), verdict.rank))
 
 
+def _check_same_scale(verdict: Verdict, calibration: Calibration) -> None:
+    """Percentages, or confidences in place of entropies, would all be accepted."""
+    highest, usual = calibration.highest, float(np.median(verdict.confidence))
+    if highest is not None and usual > highest + _BEYOND * max(abs(highest), highest - calibration.threshold):
+        raise FeaturestoreError(
+            f"Most of these confidences are {usual:.3g} or more, and the threshold was calibrated on ones up to "
+            f"{highest:.3g}. Give the same column on the same scale, or calibrate again."
+        )
+
+
 def _far(subject: Subject, calibration: Calibration) -> Mask:
     cache, keys = subject.view.store.cache(calibration.kind), as_keys([calibration.reference])
     if cache.lacks(keys).any():
@@ -113,6 +124,8 @@ def review(subject: Subject, verdict: Verdict, order: Indices, rule: Rule) -> tu
         return None
     if not verdict.has_confidence and not rule.calibration:
         raise UsageError("--review and --threshold go by confidence, and the table has none. Add a column confidence.")
+    if rule.calibration:
+        _check_same_scale(verdict, rule.calibration)
     threshold = rule.calibration.threshold if rule.calibration else rule.threshold
     far = _far(subject, rule.calibration) if rule.calibration else np.zeros(len(order), bool)
     flagged = far.copy()
@@ -124,9 +137,8 @@ def review(subject: Subject, verdict: Verdict, order: Indices, rule: Rule) -> tu
     if drifted and not rule.despite_drift:
         flagged[:] = True
     outcome = verdict.judged_by
-    mean = outcome.mean(np.flatnonzero(~flagged))
-    best = outcome.bound if rule.calibration else outcome.best
-    error = 1 - mean / best if mean is not None and best else None
+    top, accepted = outcome.bound if rule.calibration else outcome.best, ~flagged & outcome.known
+    error = 1 - float(outcome.as_shares(top)[accepted].mean()) if top and accepted.any() else None
     return flagged, Review(int(flagged.sum()), int((~flagged).sum()), threshold, int(far.sum()), error, drifted, causes)
 
 

@@ -21,8 +21,9 @@ def _mostly_among(cells: Cells, others: Cells) -> bool:
 
 
 def _numbers(cells: Cells) -> Floats | None:
+    """A few cells may say something else, such as that a sensor failed."""
     numbers = as_numbers(cells.drop_null())
-    return numbers if np.isfinite(numbers).all() else None
+    return numbers[np.isfinite(numbers)] if np.mean(~np.isfinite(numbers)) < _MOST_EMPTY else None
 
 
 def _counts(numbers: Floats) -> bool:
@@ -40,10 +41,10 @@ def _counts(numbers: Floats) -> bool:
 
 def _goes_on(name: str, old: Floats, new: Floats) -> bool:
     """Whether it is a counter, a clock or a numbering, whose new values just come after the old ones."""
-    if new.min() >= old.min() and new.max() <= old.max():
-        return _counts(old) and _counts(new)
-    is_next = not (np.r_[old, new] % 1).any() and new.min() == old.max() + 1
-    return is_next or (_counts(old) and _counts(new)) or (is_named_for(_OF_TIME, name) and new.max() > old.max())
+    if _counts(old):
+        return _counts(new) or new.min() >= old.max()
+    numbers_the_batch = not np.ptp(old) and not np.ptp(new) and new[0] == old[0] + 1
+    return numbers_the_batch or (is_named_for(_OF_TIME, name) and new.max() > old.max())
 
 
 def _is_comparable(name: str, was: Cells, now: Cells) -> bool:
@@ -56,11 +57,13 @@ def _is_comparable(name: str, was: Cells, now: Cells) -> bool:
 
 
 def comparable_columns(old: View, new: View, spared: list[str]) -> list[str]:
-    shared = [name for name in causal_columns(new, [np.zeros(len(new))], spared=spared) if name in old.own_columns]
-    kept = [name for name in shared if _is_comparable(name, old.column(name), new.column(name))]
-    if left_out := [name for name in shared if name not in kept]:
+    names = causal_columns(old, [np.zeros(len(old))], spared=spared)
+    kept = [
+        name for name in names if name in new.own_columns and _is_comparable(name, old.column(name), new.column(name))
+    ]
+    if left_out := [name for name in names if name not in kept]:
         notice(
             f"Some columns ({listing(left_out)}) are not compared: they count or tell the time, have other values "
-            "on each side, or are often empty."
+            "on each side, or are often empty or missing."
         )
     return kept

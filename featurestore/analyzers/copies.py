@@ -19,9 +19,10 @@ _LIST_ROWS, _PROBES = 1000, 3
 _LEARNERS_A_LIST = 40
 _QUERIES_AT_ONCE = 8192
 _CROWDED = 0.25  # Nearer than this, an image's 20th neighbour is more likely a further copy than a mere neighbour.
-_INDISTINGUISHABLE = 0.999  # Whitening would blow up the noise between a stuck camera's frames.
-_ALL_BUT_THE_SAME = 0.08  # Of the mean distance between two images.
-_PROBED, _MOST_PROBES = 4, 1024
+_PACKED = 0.9  # Within one dataset it must be this near, or every tile of open sea would be a copy.
+_ALIKE, _ALL_BUT_THE_SAME = 0.08, 0.02  # The same two cases, as shares of the mean distance between two images.
+_WIDE = 256
+_PROBED, _MOST_PROBES = 4, 512
 _REFERENCE_ROWS, _COUNTED_ROWS = 1536, 256
 
 
@@ -39,10 +40,11 @@ class _Whitened:
     lists: Indices
 
 
-def _without_crowds(points: Vectors) -> Vectors:
+def _without_crowds(points: Vectors, within: float = _ALIKE) -> Vectors:
     """Whitening would even out the direction that many copies of one picture share, and so set them apart."""
-    probes, spread = points[:: max(_PROBED, len(points) // _MOST_PROBES)], 1 - np.square(points.mean(axis=0)).sum()
-    is_lone = (points @ probes.T > 1 - _ALL_BUT_THE_SAME * spread).sum(axis=1) <= 1
+    probes = sample(points, min(_MOST_PROBES, len(points) // _PROBED), np.random.default_rng(0))
+    spread = 1 - np.square(points.mean(axis=0)).sum()
+    is_lone = (points @ probes.T > 1 - within * spread).sum(axis=1) <= 1
     return points[is_lone] if is_lone.sum() > NEIGHBOURS else points
 
 
@@ -93,10 +95,9 @@ def _background(cosines: Floats, nearest: Indices) -> Floats:
     return np.maximum(0, (cosines[:, _BACKGROUND] * present).sum(axis=1) / np.maximum(1, present.sum(axis=1)))
 
 
-def _past_the_crowd(background: Floats, rows: int, width: int) -> Floats:
-    """So that many copies of a picture don't hide one another. In few dimensions, chance alone brings rows nearer."""
-    by_chance = np.sqrt(2 * np.log(max(rows, 2)) / width)
-    return np.minimum(background, max(_CROWDED, float(by_chance)))
+def _past_the_crowd(background: Floats, width: int) -> Floats:
+    """So that many copies of a picture don't hide one another. In few dimensions, a class is as tight as they are."""
+    return np.minimum(background, _CROWDED) if width >= _WIDE else background
 
 
 def _scores(cosines: Floats, background: Floats) -> Floats:
@@ -114,16 +115,16 @@ def find_matches(images: VectorsLike, others: VectorsLike | None = None) -> Matc
         learners = sample(sides[-1], _LEARNERS_A_LIST * count, rng)
         centres = unit(lloyd(learners, sample(learners, count, rng), rounds=5)[0])
         del learners
-    centre, matrix = _whitening(points if others is None else _without_crowds(points))
+    centre, matrix = _whitening(_without_crowds(points, _ALL_BUT_THE_SAME if others is None else _ALIKE))
     del points
     whitened = [_whitened(side, centre, matrix, centres) for side in sides]
     cosines, nearest = _nearest(whitened[0], whitened[-1], count)
     del whitened  # As large as all the vectors.
     background = _background(cosines, nearest)
+    past_the_crowd = _past_the_crowd(background, images.shape[1])
     if others is None:
         nearest[nearest == np.arange(len(nearest))[:, None]] = -1
-    else:
-        background = _past_the_crowd(background, *others.shape)
+    background = np.where((others is not None) | (background > _PACKED), past_the_crowd, background)
     scores = _scores(cosines, background)
     scores[nearest < 0] = -np.inf
     return Matches(nearest, scores)
@@ -145,11 +146,12 @@ class CopyCounter:
         """Of shape (n, n)."""
         centre, matrix, reference = self._reference
         whitened = unit((images - centre) @ matrix)
-        cosines, is_copy = whitened @ whitened.T, images @ images.T >= _INDISTINGUISHABLE
+        cosines = whitened @ whitened.T
+        is_copy = np.zeros(cosines.shape, bool)
         suspects = np.flatnonzero((cosines > IS_COPY).sum(axis=1) > 1)
         nearest = -np.sort(-whitened[suspects] @ reference.T, axis=1)[:, :NEIGHBOURS]
-        background = _past_the_crowd(_background(nearest, np.zeros(nearest.shape, int)), *reference.shape)
-        is_copy[suspects] |= _scores(cosines[suspects], background) > IS_COPY
+        background = _past_the_crowd(_background(nearest, np.zeros(nearest.shape, int)), images.shape[1])
+        is_copy[suspects] = _scores(cosines[suspects], background) > IS_COPY
         return is_copy
 
     def redundancy(self, rows: Indices) -> float:

@@ -78,6 +78,8 @@ def score(
     result = scoring.score(subject, listed(method), threshold=threshold, share=share, despite_drift=despite_drift)
     if save:
         save_setup(subject.view, save, subject.setup)
+        if threshold is not None or share is not None:
+            notice("A set-up keeps no --threshold or --review, only a threshold that `calibrate` has found.")
     return delivery.deliver(result, subject.view, score_page)
 
 

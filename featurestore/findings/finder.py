@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from featurestore.analyzers.outliers import FOR_TESTS, tamed
+from featurestore.analyzers.outliers import far_below, tamed
 from featurestore.analyzers.tails import critical_surprise
 from featurestore.findings.candidates import Candidate, Finding
 from featurestore.findings.classes import Classes
@@ -24,6 +24,7 @@ _COLUMNS, _PAIRS, _MEASURES, _GROUPS = 0.28, 0.17, 0.22, 0.33
 """Each kind's share of the significance level."""
 _UNNAMED_WEIGHT, _USERS_WEIGHT = 0.65, 1.5  # Against a built-in sentence.
 _DESCRIPTIONS = 3
+_EXTREMES, _MOSTLY = 0.25, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ class Finder:
 
     def population(self, values: Floats) -> Population:
         """`values` has one for each row of the view."""
-        return Population(tamed(values[self.searched], FOR_TESTS), self.tested.units[self.tested.searched])
+        return Population(tamed(values[self.searched]), self.tested.units[self.tested.searched])
 
     def redundancy(self, rows: Indices) -> float:
         return 1.0 if self.counts_copies else self.tested.copies.redundancy(self.tested.searched[rows])
@@ -90,11 +91,21 @@ class Finder:
             *self._of_pictures(described, _GROUPS * significance),
         ]
 
-    def below_the_rest(self, values: Floats, significance: float, described: Described | None) -> list[Pick]:
-        """If nothing matters, any is found with a chance of at most `significance`."""
-        everyone = self.population(values)
+    def _picks(self, everyone: Population, significance: float, described: Described | None) -> list[Pick]:
         candidates = self.candidates(everyone, significance, described)
         return Search(everyone, candidates, redundancy=self.redundancy, classes=self._classes).picks()
+
+    def below_the_rest(self, values: Floats, significance: float, described: Described | None) -> list[Pick]:
+        """If nothing matters, any is found with a chance of at most `significance`."""
+        extreme = far_below(values[self.searched])
+        if extreme is None:
+            return self._picks(self.population(values), significance, described)
+        # So many outliers are a kind of failure, which the cut-off values would hide.
+        picks = self._picks(self.population(values), (1 - _EXTREMES) * significance, described)
+        everyone = Population(1.0 - extreme, self.tested.units[self.tested.searched])
+        known = [np.zeros(0, int), *(one.candidate.rows for one in picks)]
+        more = self._picks(everyone, _EXTREMES * significance, described)
+        return picks + [one for one in more if np.isin(one.candidate.rows, np.concatenate(known)).mean() < _MOSTLY]
 
     def members(self, one: Candidate) -> Mask:
         """Of the view's rows. A copy of a picture is in the groups that the picture is in."""

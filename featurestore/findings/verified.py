@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from featurestore.analyzers.copies import CopyCounter
-from featurestore.analyzers.outliers import FOR_FIGURES, FOR_TESTS, tamed
+from featurestore.analyzers.outliers import tamed, without_wild
 from featurestore.analyzers.tails import SIGNIFICANCE, critical_surprise
 from featurestore.findings.candidates import Candidate
 from featurestore.findings.descriptions import FEWEST_IMAGES, Family, describe, union
@@ -72,7 +72,7 @@ def find_failures(
     units = np.arange(len(performance)) if units is None else units
     # Each sentence is a test, and so is each family of several.
     critical = critical_surprise(significance, sum(len(one.members) + (len(one.members) > 1) for one in families))
-    everyone, figures = (Population(tamed(performance, leeway), units) for leeway in (FOR_TESTS, FOR_FIGURES))
+    everyone, figures = Population(tamed(performance), units), Population(without_wild(performance), units)
     names = {
         Candidate(kind="sentence", name="", rows=rows, topic=own[0], critical=critical): own
         for own, rows in _sets(families, everyone, critical)

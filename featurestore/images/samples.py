@@ -39,7 +39,7 @@ def _noisy(image: Image.Image) -> Image.Image:
 
 def _pixelated(image: Image.Image) -> Image.Image:
     """Blocks of one size would make these crops near-copies, which count as one picture."""
-    across, down = np.random.default_rng(int(np.sum(image))).integers(4, 13, 2).tolist()
+    across, down = np.random.default_rng(int(np.asarray(image).sum())).integers(4, 13, 2).tolist()
     return image.resize((across, down)).resize(image.size, Image.Resampling.NEAREST)
 
 

@@ -100,7 +100,8 @@ def _unmatched(
         )
     return FeaturestoreError(
         f"{len(labels)} labels match no class in {where}: {listing(labels, 10)}. "
-        f"Map them with --label-map, for example {example}, or to null if they mean no label."
+        f"Map them with --label-map, for example {example}, to null if they mean no label, or each to itself "
+        "if the model never gets it right."
     )
 
 

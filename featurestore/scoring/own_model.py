@@ -54,7 +54,10 @@ def _correctness(given: Predictions, labels: Categories, predicted: Categories, 
         labelling.match_known(labels, given.classes, label_map, given.name)
         right = labelling.right_classes(labels.names, predicted.names, label_map, also=given.classes)
     else:
-        right = labelling.match_predicted(labels, predicted, label_map, given.name)
+        lost = sorted(given.unpredicted)
+        is_lost = labelling.right_classes(labels.names, lost, label_map)
+        settled = {name: [name] for name, own in zip(labels.names, is_lost, strict=True) if own}
+        right = labelling.match_predicted(labels, predicted, settled | label_map, given.name)
     return labelling.correctness(labels, right, predicted.codes, len(predicted.names))
 
 

@@ -105,6 +105,14 @@ def _truth(whole: View, old: _Labelled | None, new: _Labelled | None) -> Cells:
     return truth
 
 
+def _knowing(table: Predictions | None, other: Predictions | None) -> Predictions | None:
+    """A class that the other model predicts exists, even if this one never does, provided they name classes alike."""
+    if table is None or other is None or table.prediction is None or other.prediction is None:
+        return table
+    own, theirs = (set(pc.unique(one).to_pylist()) for one in (table.prediction, other.prediction))
+    return replace(table, unpredicted=frozenset(theirs - own)) if own & theirs else table
+
+
 def subjects(whole: View, before: ScoringOptions, after: ScoringOptions) -> tuple[Subject, Subject]:
     """`where` is about the first side's columns. The second follows it, and adds the rows that the first lacks."""
     roles = Roles.of(before.column)
@@ -120,6 +128,7 @@ def subjects(whole: View, before: ScoringOptions, after: ScoringOptions) -> tupl
     if old or new:
         truth = _truth(whole, old, new)
         whole = whole.with_columns({"label": lambda: truth})
+    old_table, new_table = _knowing(old_table, new_table), _knowing(new_table, old_table)
     first = make_subject(whole, before, table=old_table)
     wanted = np.zeros(len(whole), bool)
     if first.model and not first.model.covers.all():
@@ -224,11 +233,12 @@ def paired(first: Subject, second: Subject, method: str | None) -> Sides:
     was, now = old.performance, new.performance
     if was and now:
         _check_scales(was, now)
-        was, now = (
-            _filled(was, _rightly_silent(second, now, in_second, in_first)),
-            _filled(now, _rightly_silent(first, was, in_first, in_second)),
-        )
-        outcomes = [(was, now), *outcomes]
+        silent = _rightly_silent(second, now, in_second, in_first), _rightly_silent(first, was, in_first, in_second)
+        outcomes = [(_filled(was, silent[0]), _filled(now, silent[1])), *outcomes]
+        # Gains on images with nothing to find mustn't make up for losses on the others.
+        is_empty, name = (silent[0] & ~was.known) | (silent[1] & ~now.known), f"{was.name} where both sides have one"
+        was, now = (replace(one, name=name, values=np.where(is_empty, np.nan, one.values)) for one in (was, now))
+        outcomes += [(was, now)] if is_empty.any() and was.known.any() else []
     elif (was or now) and not (old.known.any() and new.known.any()):
         raise FeaturestoreError("Only one side has a numeric performance. Give both that column, or both predictions.")
     outcomes = outcomes or [(Outcome(old.correct), Outcome(new.correct))]

@@ -13,7 +13,7 @@ from featurestore.vectors import Floats, Indices, Mask
 from featurestore.view.categories import Categories
 
 VERDICT_COLUMNS = ("prediction", "confidence", "correct")
-_ROUNDING, _NEAR_100 = 1e-4, 90
+_ROUNDING, _OVER_1, _NEAR_100 = 1e-4, 2, 90
 _A_SHARE = re.compile(r"(?i)%|(?<![a-z])(m?iou|dice|f1|m?ap|acc(uracy)?|recall|precision|percent|pct)(?![a-z])")
 
 
@@ -52,18 +52,25 @@ class Outcome:
 
     @cached_property
     def bound(self) -> float | None:
-        """1 or 100, if the values lie from 0 to that but for rounding, and higher is better."""
-        if self.lower_is_better or not self.known.any():
+        """1 or 100, if the values lie from 0 to that but for rounding. A few just over 1 make no percentages."""
+        if not self.known.any() or np.nanmin(self.values) < -_ROUNDING:
             return None
-        low, high = np.nanmin(self.values), np.nanmax(self.values)
-        return next((top for top in (1.0, 100.0) if low >= -_ROUNDING * top and high <= (1 + _ROUNDING) * top), None)
+        high = np.nanmax(self.values)
+        if high <= 1 + _ROUNDING:
+            return 1.0
+        is_percent = high <= 100 * (1 + _ROUNDING) and np.nanquantile(self.values, 0.95) > _OVER_1
+        return 100.0 if is_percent and not self.lower_is_better else None
+
+    def as_shares(self, top: float) -> Floats:
+        """From 0 for the worst to 1 for the best."""
+        return 1 - self.values / top if self.lower_is_better else self.values / top
 
     @cached_property
     def best(self) -> float | None:
         """The top of the scale, where that is known. Values under 100, such as a PSNR's, need not be percentages."""
         if self.bound == 100 and np.nanquantile(self.values, 0.99) < _NEAR_100 and not _A_SHARE.search(self.name):
             return None
-        return self.bound
+        return None if self.lower_is_better else self.bound
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ _MOST_BY_DEFAULT = 25
 class Calibration(msgspec.Struct, frozen=True, omit_defaults=True):
     """A threshold, and the images that say what it holds for: those within `radius` of the `reference` keys.
 
+    `highest` is the highest confidence that they had, and `repeated` the share of pictures that occur many times.
     `units` has a number for each key, where some aren't independent. `group` is the column that said so.
     """
 
@@ -32,6 +33,8 @@ class Calibration(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind
     reference: bytes
     radius: float
+    highest: float | None = None
+    repeated: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0
     group: str | None = None
     units: tuple[Annotated[int, msgspec.Meta(ge=0, le=limits.TABLE_ROWS)], ...] = ()
 

@@ -46,6 +46,8 @@ class Predictions:
     performance: Floats | None = None
     lower_is_better: bool = False
     classes: list[str] | None = None
+    unpredicted: frozenset[str] = frozenset()
+    """Classes that are known to exist, though no row has them as its prediction."""
 
     @property
     def name(self) -> str:

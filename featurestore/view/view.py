@@ -25,6 +25,7 @@ from featurestore.view.stored_vectors import StoredVectors
 HELD_BYTES = 256 << 20
 """Vectors up to this size are read once and held. More are read again, in blocks, for each pass over them."""
 _SUGGESTED_AMONG = 5000
+_MANY_TIMES = 5
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 
@@ -163,6 +164,11 @@ class View:
         if "FILE" in self.version.content.columns:
             units = _numbered(Categories.of(self._narrowed(self.dataset.table["FILE"])), units)
         return Units(counted, _numbered(self.categories(group), units) if group else units)
+
+    def is_repeated(self) -> Mask:
+        """Which rows have a picture that occurs over and over."""
+        first = first_places(self.keys)
+        return np.bincount(first)[first] >= _MANY_TIMES
 
     def locate(self, table: Table, *, repeats: bool = False) -> Indices:
         """For each row of a table, the dataset's place for its id, or -1."""

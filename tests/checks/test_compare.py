@@ -142,6 +142,39 @@ def test_a_watched_set_must_be_shown_to_be_safe(compare):
             compare(predicting(RIGHT), new, watch=watch)
 
 
+def test_a_class_that_the_new_model_never_predicts_fails(compare):
+    old = predicting(RIGHT)
+    new = old | {"prediction": np.where(old["prediction"] == "class3", "oxygen mask", old["prediction"])}
+    result = compare(old, new)
+    assert (result.verdict, [one.name for one in result.worse]) == ("fail", ["label = class3"])
+
+
+def test_gains_on_empty_frames_do_not_make_up_for_a_lost_class(compare):
+    has = ROW % 10 == 0
+    old, new = ({"id": IDS, "iou_cyclist": own} for own in (np.where(has, IOU, 0), np.where(has, 0, np.nan)))
+    result = compare(old, new, column={"performance": "iou_cyclist"})
+    assert (result.verdict, result.rows, result.performance.after) == ("fail", has.sum(), 0)
+
+
+def test_a_class_that_only_the_new_table_has_is_not_passed_unseen(compare):
+    result = compare(table(RIGHT, LABELS != "class1"), table(RIGHT & (LABELS != "class1")), tolerance=0.1)
+    assert (result.verdict, "label = class1" in result.reasons[0]) == ("unsure", True)
+
+
+def test_the_figures_are_those_of_the_outcome_that_fails(compare):
+    worse = RIGHT & (ROW % 5 > 0)
+    result = compare(predicting(RIGHT) | {"performance": IOU / 2}, predicting(worse) | {"performance": IOU})
+    assert (result.verdict, result.outcome, result.broken) == ("fail", "accuracy", (RIGHT & ~worse).sum())
+
+
+def test_a_tolerance_in_percent_is_a_share_of_the_scale(compare):
+    assert [compare(table(100 * IOU), table(100 * IOU - 1), tolerance=own).verdict for own in ("2%", 2, 0.02)] == [
+        "pass",
+        "pass",
+        "fail",
+    ]
+
+
 def test_a_group_that_only_the_pictures_show_fails_without_any_text(stores):
     stores.add("unlabelled", POOL[:ROWS])
     new = np.where(LABELS == "class5", ROW % 50 == 0, RIGHT | (ROW % 3 == 0))

@@ -37,7 +37,13 @@ def test_a_like_batch_passes_unless_it_is_too_small_to_tell(drift, stores, cli):
 
 def test_a_temperature_is_named_and_a_counter_is_not(drift):
     rng = np.random.default_rng(0)
-    for old, new in ((rng.normal(20, 2, 800), rng.normal(60, 2, 400)), ([20] * 800, [60] * 400)):
+    temperatures = [
+        (rng.normal(20, 2, 800), rng.normal(60, 2, 400)),
+        ([20] * 800, [60] * 400),
+        (rng.integers(15, 26, 800), rng.integers(26, 60, 400)),
+        (rng.normal(20, 2, 800), ["ERR", *map(str, rng.normal(60, 2, 399))]),
+    ]
+    for old, new in temperatures:
         result = drift(old_columns={"temperature": old}, new_columns={"temperature": new})
         assert (result.verdict, result.findings[0].name.split()[0]) == ("fail", "temperature")
     counters = [
@@ -100,6 +106,33 @@ def test_a_threshold_that_was_calibrated_by_video_accepts_other_videos(stores):
     setup = fs.calibrate(stores.offline, "old", predictions=table, group="video").setup
     like, other = (fs.score(stores.offline, name, predictions=table, setup=setup).review for name in ("like", "other"))
     assert (like.drifted, like.accept > 0.8 * ROWS, other.drifted, other.accept) == (False, True, True, 0)
+
+
+def test_a_threshold_accepts_no_stuck_camera_and_no_other_scale(stores):
+    stores.add("stuck", np.r_[POOL[ROWS : 2 * ROWS - 400], POOL[-1:].repeat(400, axis=0)])
+    table = {"id": IDS, "confidence": np.linspace(0.3, 1, ROWS), "correct": ROW >= 0}
+    setup = fs.calibrate(stores.offline, "set", predictions=table).setup
+    assert fs.score(stores.offline, "stuck", predictions=table, setup=setup).review.accept == 0
+    with pytest.raises(fs.FeaturestoreError, match="same scale"):
+        fs.score(stores.offline, "set", predictions=table | {"confidence": 100 * table["confidence"]}, setup=setup)
+
+
+def test_a_loss_is_calibrated_as_one_minus_it_would_be(stores):
+    confidence = np.linspace(0, 1, ROWS)
+    given = {"id": IDS, "confidence": confidence, "err": 0.15 * (1 - confidence), "iou": 1 - 0.15 * (1 - confidence)}
+    first, second = (
+        fs.calibrate(stores.offline, "set", predictions=given, column=column)
+        for column in ("loss=err", "performance=iou")
+    )
+    assert 0 < first.threshold == second.threshold
+    with pytest.raises(fs.FeaturestoreError, match=r"to 1\.01"):
+        fs.calibrate(stores.offline, "set", predictions=given | {"performance": np.r_[1.01, given["iou"][1:]]})
+
+
+def test_a_stuck_camera_with_noise_gives_copies(stores):
+    stores.add("noisy", np.r_[POOL[:400], unit(POOL[-1] + np.random.default_rng(0).normal(0, 0.003, (150, 512)))])
+    result = fs.audit(stores.offline, "noisy")
+    assert (result.verdict, len(result.copies) >= 140) == ("fail", True)
 
 
 def test_labels_on_a_review_queue_give_no_accuracy_and_no_guarantee(stores):

@@ -21,7 +21,7 @@ COMMANDS = [
     (["cluster", "store.zarr", "photos", "-k", "3"], {"rows": 18}, "a photo of a blue"),
     (["explain", *SCORING], {"performance": 15 / 18}, "Nothing found"),
     (["search", "store.zarr", "photos", "--id", "red/0.png", "-k", "1"], {"query": "red/0.png"}, "1.0000"),
-    (["compare", "store.zarr", "photos", "concepts.json", "concepts.json"], {"flips": []}, "0 of 18 images flipped"),
+    (["compare", "store.zarr", "photos", "concepts.json", "concepts.json"], {"flips": []}, "Of 18 images, 0 flipped"),
     (["concepts", "select", *SCORING, "--out", "chosen.yaml"], {"chosen_by": 18}, "9 concepts for 3 classes"),
     (["info", "store.zarr"], {"width": 24}, "18 images"),
     (["versions", "store.zarr", "photos"], {"name": "photos"}, "newest"),

@@ -134,6 +134,18 @@ def test_one_outlier_neither_makes_nor_hides_a_finding(explain, rng, outlier, ro
     assert any("far beyond all others" in note for note in result.notices)
 
 
+def test_many_outliers_are_a_finding(explain, rng):
+    site = rng.choice(list("abcd"), ROWS)
+    loss = np.where((site == "c") & (rng.random(ROWS) < 0.05), 50, rng.exponential(0.01, ROWS))
+    [one] = explain({"column": "loss=err"}, err=loss, site=site).findings
+    assert (one.name, one.performance) == ("site = c", pytest.approx(loss[site == "c"].mean()))
+
+
+def test_images_without_an_outcome_are_counted(explain, rng):
+    result = explain(performance=np.where(np.arange(ROWS) < 500, np.nan, rng.random(ROWS)))
+    assert (result.judged, any("500 of the 2,000 images" in note for note in result.notices)) == (1500, True)
+
+
 def test_near_copies_count_once(empty, rng):
     """Twelve wrong images would be a finding, but they are two pictures."""
     images, hat = random_vectors(ROWS, 512), np.arange(ROWS) < 12
@@ -196,6 +208,7 @@ def test_by_finds_within_each_value(explain, rng):
     correct = rng.random(ROWS) < np.where(night & (site == "dock"), 0.3, 0.9)
     result = explain({"by": "site"}, correct=correct, site=site, night=night)
     assert set(result.table["finding"].to_pylist()) == {"[dock] night = true"}
+    assert result.findings[0].where == ["site=dock", "night=true"]
 
 
 def test_dark_images_are_found_and_an_older_store_gets_its_measures_without_encoding(empty, encoder, rng, cli):

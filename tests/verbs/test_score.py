@@ -109,7 +109,7 @@ def test_compare_lists_the_flips(store):
     accuracy = result.metrics["accuracy"]
     assert accuracy.low < 0 < accuracy.change == pytest.approx(1 / 18)
     assert (result.classes[0].label, result.classes[0].after) == ("green", 1)
-    assert fs.compare(store, "photos", "concepts.json", CONCEPTS).metrics["auroc"].high == 0
+    assert fs.compare(store, "photos", "concepts.json", CONCEPTS).metrics["auroc"].change == 0
 
 
 @pytest.fixture

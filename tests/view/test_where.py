@@ -27,7 +27,7 @@ IDS = [f"{colour}/{at}.png" for colour in CONCEPTS for at in range(6)]
 def small():
     fs.import_vectors("store", COLUMNS | {"vectors": random_vectors(5)}, name="set", model="any/model")
     store = fs.Store("store")
-    add_measures(store.records, "set", open_view(store, "set").keys[:3], {"brightness": [0.1, 0.3, 0.5]})
+    add_measures(store.records, "set", open_view(store, "set").keys, {"brightness": [0.1, 0.3, 0.5, 0.7, 0.9]})
     write("listed.csv", "name,finding\nb,x\n7,x\nb,y\nunknown,y\n")
     return store
 
