@@ -14,6 +14,7 @@ from featurestore.analyses.labelled import why_unrepresentative
 from featurestore.analyses.modes import SENTENCE_METHODS, Explanation, LbeeOptions, ModeFinder
 from featurestore.analyses.relevance import join_relevance
 from featurestore.analyzers.bounded_means import effective_units
+from featurestore.analyzers.copies import CopyCounter
 from featurestore.analyzers.tails import SIGNIFICANCE
 from featurestore.errors import check_choice
 from featurestore.findings.candidates import members_table, ranked
@@ -128,10 +129,12 @@ def explain(
     spared = [heading(name) for name in (by, group) if name]
     failures = Failures(view=view, verdict=verdict, labels=subject.labels, outcome=outcome, units=units, spared=spared)
 
+    copies = CopyCounter(view.vectors, units.of_row)
+
     def explained(rows: Indices, shares: int) -> tuple[list[Failure], dict[str, Explanation]]:
         among = np.zeros(len(view), bool)
         among[rows] = outcome.known[rows]
-        tested = Tested.of(view, among, units)
+        tested = Tested.of(view, among, units, copies)
         described = Described(tested, every_text, subject.labels) if tested else None
         own = failures.find(described, SIGNIFICANCE / shares) if described else []
         is_answered = bool(own) or bool(known and not is_lbee_asked_for)

@@ -149,7 +149,7 @@ class ModeFinder:
             namer.texts,
             self.outcome.goodness[at],
             units=tested.units,
-            redundancy=tested.copies.redundancy,
+            redundancy=tested.redundancy,
             significance=significance,
         )
         allowed = namer.sentences if self.relevance or described.has_given_sentences else len(namer.texts)

@@ -97,7 +97,7 @@ class Gate:
         if not self.finder:
             return 1.0
         tested = self.finder.tested
-        return tested.copies.redundancy(np.flatnonzero(members[tested.rows]))
+        return tested.redundancy(np.flatnonzero(members[tested.rows]))
 
     def _mask(self, rows: Indices) -> Mask:
         members = np.zeros(len(self.harm.falls), bool)

@@ -42,10 +42,13 @@ class _Whitened:
 
 def _without_crowds(points: Vectors, within: float = _ALIKE) -> Vectors:
     """Whitening would even out the direction that many copies of one picture share, and so set them apart."""
+    if points.shape[1] < _WIDE or len(points) < _PROBED * NEIGHBOURS:
+        return points
     probes = sample(points, min(_MOST_PROBES, len(points) // _PROBED), np.random.default_rng(0))
     spread = 1 - np.square(points.mean(axis=0)).sum()
     is_lone = (points @ probes.T > 1 - within * spread).sum(axis=1) <= 1
-    return points[is_lone] if is_lone.sum() > NEIGHBOURS else points
+    # From only a few points, the whitening is slight.
+    return points[is_lone] if is_lone.sum() > NEIGHBOURS else probes[:NEIGHBOURS]
 
 
 def _whitening(points: Vectors) -> tuple[Vectors, Vectors]:
@@ -149,7 +152,8 @@ class CopyCounter:
         cosines = whitened @ whitened.T
         is_copy = np.zeros(cosines.shape, bool)
         suspects = np.flatnonzero((cosines > IS_COPY).sum(axis=1) > 1)
-        nearest = -np.sort(-whitened[suspects] @ reference.T, axis=1)[:, :NEIGHBOURS]
+        distances, count = -whitened[suspects] @ reference.T, min(NEIGHBOURS, len(reference))
+        nearest = -np.sort(np.partition(distances, count - 1)[:, :count])
         background = _past_the_crowd(_background(nearest, np.zeros(nearest.shape, int)), images.shape[1])
         is_copy[suspects] = _scores(cosines[suspects], background) > IS_COPY
         return is_copy

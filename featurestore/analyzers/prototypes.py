@@ -7,7 +7,7 @@ import numpy as np
 from featurestore.analyzers.faiss_loader import load_faiss
 from featurestore.vectors import Floats, Indices, Vectors, VectorsLike, blocks, sums_by_group, unit, widen
 
-_RESTARTS = 3
+_RESTARTS, _ROUGH_ROUNDS = 3, 6
 _ROWS_TO_START, _ROWS_TO_START_ROUGHLY = 128, 16
 _ROWS_TO_REFINE, _MOST_TO_REFINE = 4096, 1 << 17
 _PRODUCTS_WORTH_A_GPU = 10**10  # FAISS sets a GPU up afresh for each call.
@@ -71,8 +71,12 @@ def _spread_centres(points: Vectors, k: int, rng: np.random.Generator) -> Vector
 def rough_centres(points: Vectors, k: int) -> Vectors:
     """The means of at most k clusters, from one quick start."""
     rng = np.random.default_rng(0)
-    start = _spread_centres(sample(points, _ROWS_TO_START_ROUGHLY * k, rng), k, rng)
-    return lloyd(points, start, rounds=6)[0]
+    centres = _spread_centres(sample(points, _ROWS_TO_START_ROUGHLY * k, rng), k, rng)
+    for _ in range(_ROUGH_ROUNDS):  # FAISS's threads would wait for NumPy's, for longer than this takes.
+        nearest = nearest_centre(points, centres)
+        sizes = np.bincount(nearest, minlength=len(centres))[:, None].astype(np.float32)
+        centres = np.where(sizes, sums_by_group(points, nearest, len(centres)) / np.maximum(sizes, 1), centres)
+    return centres
 
 
 def nearest_centre(vectors: VectorsLike, centres: Vectors) -> Indices:

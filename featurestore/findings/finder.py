@@ -58,7 +58,7 @@ class Finder:
         return Population(tamed(values[self.searched]), self.tested.units[self.tested.searched])
 
     def redundancy(self, rows: Indices) -> float:
-        return 1.0 if self.counts_copies else self.tested.copies.redundancy(self.tested.searched[rows])
+        return 1.0 if self.counts_copies else self.tested.redundancy(self.tested.searched[rows])
 
     def _of_pictures(self, described: Described | None, significance: float) -> list[Candidate]:
         groups, texts = (described.groups, described.texts) if described else (self.tested.clusters, [])

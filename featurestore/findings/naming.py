@@ -6,6 +6,7 @@ the other images, and hold for most of its members.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _HOLDS_FOR_AN_IMAGE, _MOST = 2.2, 0.6
 _STAYS_IN_A_GROUP = 1.8
 _KIN_LOOKS = 0.4
 MANY_TEXTS = 1000
-_JUDGED_IMAGES = 256
+_JUDGED_IMAGES, _FITS_AT_ONCE = 256, 64
 _SPREAD_IMAGES, _SPREAD_MEMBERS = 64, 4
 _SEED_IMAGES, _IMAGES_A_SEED, _MOST_SEEDS = 4096, 30, 64
 
@@ -71,9 +72,19 @@ class Namer:
     def _leeway(self) -> Floats:
         return np.maximum(_BROAD_LEEWAY * self.broad, _GIVEN_LEEWAY * self.given)
 
+    @cached_property
+    def _covariance(self) -> Floats:
+        return self._contrasts.T @ self._contrasts / len(self.texts)
+
+    @cached_property
+    def _base(self) -> Floats:
+        """Each text's score for what all images share."""
+        return self._contrasts @ (TYPICAL * self.centre)
+
     def spread(self, images: Vectors) -> float:
         """The deviation of an image's scores."""
-        return float(((images - TYPICAL * self.centre) @ self._contrasts.T).std())
+        own = images - TYPICAL * self.centre
+        return float(np.sqrt(np.vecdot(own @ self._covariance, own).mean()))
 
     def holding(self, images: VectorsLike, groups: list[Group]) -> list[Group]:
         """The groups, without the images that their names are far from fitting. It takes one pass for all."""
@@ -96,11 +107,10 @@ class Namer:
         kept = [replace(one, rows=one.rows[holds[one.rows, slot]]) for one, slot in zip(named, slots, strict=True)]
         return kept + [one for one in groups if one.name is None]
 
-    def fit(self, members: Vectors) -> Fit:
-        """With few texts there is nothing to stand out from, so the best of them counts."""
+    def _fit(self, members: Vectors, plain: Floats) -> Fit:
+        """`plain` is each text's score for the members' mean. With few texts, the best of them counts."""
         mean = members.mean(axis=0)
-        look, shared = unit(mean - self.centre), TYPICAL * self.centre
-        plain, base = (self._contrasts @ np.stack([mean, shared], axis=1)).T
+        look, shared, base = unit(mean - self.centre), TYPICAL * self.centre, self._base
         cosine = (plain - base / TYPICAL) / self._lengths / max(float(np.linalg.norm(mean - self.centre)), 1e-9)
         describes, names, separates = _standardised(plain), _standardised(plain - base), _standardised(cosine)
         behind = np.max([own.max() - own for own in (describes, names, separates)], axis=0)
@@ -122,7 +132,11 @@ class Namer:
 
     def fits_of(self, images: VectorsLike, groups: list[Indices]) -> list[Fit]:
         some = [rows[np.linspace(0, len(rows) - 1, min(len(rows), _JUDGED_IMAGES)).astype(int)] for rows in groups]
-        return list(map(self.fit, gathered(images, some)))
+        members, fits = gathered(images, some), list[Fit]()
+        while batch := list(islice(members, _FITS_AT_ONCE)):
+            scores = np.stack([own.mean(axis=0) for own in batch]) @ self._contrasts.T
+            fits += map(self._fit, batch, scores)
+        return fits
 
 
 def find_families(images: VectorsLike, namer: Namer) -> list[Family]:

@@ -34,15 +34,18 @@ class Tested:
     rows: Indices
     images: VectorsLike
     units: Indices
+    copies: CopyCounter
+    """That of the whole view."""
 
     @classmethod
-    def of(cls, view: View, among: Mask, units: Units) -> "Tested | None":
+    def of(cls, view: View, among: Mask, units: Units, copies: CopyCounter | None = None) -> "Tested | None":
         """None where there are too few."""
         rows = np.flatnonzero(among & units.counted).astype(np.int32)
         if len(rows) <= FEWEST_IMAGES:
             return None
         images = view.vectors if len(rows) == len(view) else view.vectors[rows]
-        return cls(view=view, among=among, rows=rows, images=images, units=units.of_row[rows])
+        copies = copies or CopyCounter(view.vectors, units.of_row)
+        return cls(view=view, among=among, rows=rows, images=images, units=units.of_row[rows], copies=copies)
 
     @cached_property
     def searched(self) -> Indices:
@@ -51,9 +54,8 @@ class Tested:
             return np.arange(len(self.rows), dtype=np.int32)
         return np.sort(np.random.default_rng(0).choice(len(self.rows), SEARCHED_ROWS, replace=False))
 
-    @cached_property
-    def copies(self) -> CopyCounter:
-        return CopyCounter(self.images, self.units)
+    def redundancy(self, rows: Indices) -> float:
+        return self.copies.redundancy(self.rows[rows])
 
     @cached_property
     def clusters(self) -> list[Group]:

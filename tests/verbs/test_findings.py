@@ -237,7 +237,7 @@ def test_a_name_must_fit_against_the_whole_vocabulary(rng):
     def fitting(texts, given, rows):
         marks = np.arange(len(texts)) < given
         namer = Namer(texts=texts, sentences=given, broad=marks & False, given=marks, centre=images.mean(axis=0))
-        return namer.fitting(namer.fit(images[rows]))
+        return namer.fitting(namer.fits_of(images, [np.arange(len(images))[rows]])[0])
 
     assert fitting(np.r_[[near], centres, vocabulary], 1, group == 0) == [1]
     assert fitting(np.r_[centres[1:], vocabulary], 5, group == 0) == []
