@@ -94,7 +94,7 @@ def finding_intervals(space, runs=300):
 def change_intervals(space, runs=1000):
     """`compare`'s. A unit's rows change together, and the units' sizes are geometric with a mean of 10."""
     view, rng = _planted(space), np.random.default_rng(0)
-    counts = (3, 5, 10, 30)
+    counts = (3, 5, 10, 30, 100)
     header(f"% of {runs} intervals that cover", *(f"{count} units" for count in counts))
     for name in _outcomes(rng, 1):
         cells = []

@@ -81,6 +81,15 @@ class Ranking:
         self._thresholds = ranked[self.ends]
         self.correct: NDArray[Any] = correct[self.order]
 
+    def among(self, kept: Mask) -> "Ranking":
+        """Of only these predictions."""
+        confidence, correct = np.empty(len(kept)), np.empty_like(self.correct)
+        confidence[self.order], correct[self.order] = (
+            self._thresholds.repeat(np.diff(self.ends, prepend=-1)),
+            self.correct,
+        )
+        return Ranking(confidence[kept], correct[kept])
+
     def curve(self, counts: Indices | None = None) -> Curve:
         """With `counts`, each row stands for that many, as in a bootstrap."""
         if counts is None:

@@ -100,3 +100,13 @@ def test_too_few_units_get_no_interval():
     before, after = (Ranking(rng.random(900), rng.random(900) < 0.7) for _ in range(2))
     found = paired_differences(before, after, np.arange(900) // 90)["auroc"]
     assert (found.change is None, found.low, found.high) == (False, None, None)
+
+
+def test_the_interval_from_a_sample_of_many_units_is_that_from_all(monkeypatch):
+    rng = np.random.default_rng(0)
+    right = rng.random(20_000) < 0.7
+    sides = [Ranking(rng.normal(own), own) for own in (right, right ^ (rng.random(20_000) < 0.05))]
+    full = paired_differences(*sides, np.arange(20_000))
+    monkeypatch.setattr("featurestore.analyzers.bootstrap._MOST_UNITS", 4000)
+    for name, quick in paired_differences(*sides, np.arange(20_000)).items():
+        assert quick.high - quick.low == pytest.approx(full[name].high - full[name].low, rel=0.25)
