@@ -6,14 +6,19 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
+import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
 import featurestore as fs
-from featurestore.encoders.identity import Preprocessing
+from featurestore.encoders.identity import Identity, Preprocessing
+from featurestore.images import samples
 from featurestore.images.preparing import prepare
 from workspace import best_seconds, featurestore, header, process, released, row
 
@@ -190,13 +195,70 @@ def decoding_rate(space):
     print(f"\nOne core decodes and resizes {len(files) / seconds:.0f} JPEGs of 256 px a second.")
 
 
-def gpu(space):
-    """The GPU tests, then 100,000 JPEGs with random weights. It needs no download and no data."""
+def _many_photos(space, count):
+    """JPEGs of 341 × 256 pixels, in a folder and in four shards. They need no download and no data."""
+    samples.write_samples(folder := space.fresh("samples"))
+    jpegs = []
+    for file in folder.rglob("*.jpg"):
+        Image.open(file).resize((341, 256)).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+        jpegs.append(jpeg.getvalue())
+    sources = {"A folder": space.fresh("many-photos"), "Shards": space.fresh("many-shards")}
+    for source in sources.values():
+        source.mkdir()
+    for shard in range(4):
+        with tarfile.open(sources["Shards"] / f"{shard}.tar", "w") as archive:
+            for number in range(shard, count, 4):
+                data = jpegs[number % len(jpegs)] + b"%d" % number  # Bytes after its end make it a new file.
+                (sources["A folder"] / f"{number}.jpg").write_bytes(data)
+                member = tarfile.TarInfo(f"{number}.jpg")
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+    return sources
+
+
+class _Idle:
+    """Stands in for a GPU that takes no time, and reads the pixels by itself."""
+
+    model, batch_size, resizes = "idle/1", 1024, True
+    runtime: ClassVar = {"device": "cuda"}
+    identity = Identity(512, "", "", "", Preprocessing((224, 224), "crop", "bicubic", (), ()), "", 100.0, "fast")
+    _vectors = np.full((4096, 512), 512**-0.5, np.float32)
+
+    def encode_images(self, pixels):
+        return self._vectors[: len(pixels)]
+
+    def encode_texts(self, texts):
+        return self._vectors[: len(texts)], np.zeros(len(texts), bool)
+
+    def encode_frames(self, uploads, frames, wanted):
+        return self._vectors[: wanted.sum()], np.zeros((len(frames), 5))
+
+    def siblings(self):
+        return []
+
+    def pin(self, memory):
+        return nullcontext()
+
+    def upload(self, pixels):
+        return pixels
+
+
+def main_process(space, count=50_000):
+    """The share of `embed` that can't be spread over cores, which caps what a GPU can be fed."""
+    header("With an encoder that does nothing", "µs of the main process's CPU an image", "Images a second")
+    for name, source in _many_photos(space, count).items():
+        fs.embed_text(store := fs.Store(space.fresh("speed.zarr"), encoder=_Idle()))
+        wall, cpu = time.perf_counter(), time.process_time()
+        fs.embed(store, source, name="set")
+        row(name, 1e6 * (time.process_time() - cpu) / count, count / (time.perf_counter() - wall))
+        shutil.rmtree(source)
+
+
+def gpu(space, count=200_000):
+    """The GPU tests, then whole processes, with random weights."""
     import open_clip
     import torch
     from safetensors.torch import save_file
-
-    from featurestore.images import samples
 
     if not torch.cuda.is_available():
         print("\nThere is no CUDA device.")
@@ -204,15 +266,10 @@ def gpu(space):
     subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu"], cwd=Path(__file__).parents[1], check=True)
     torch.manual_seed(0)
     save_file(open_clip.create_model("ViT-B-32-quickgelu").state_dict(), weights := space.work / "random.safetensors")
-    samples.write_samples(folder := space.fresh("samples"))
-    jpegs = []
-    for file in folder.rglob("*.jpg"):
-        Image.open(file).resize((341, 256)).save(file, quality=90)
-        jpegs.append(file.read_bytes())
-    (source := space.fresh("many-photos")).mkdir()
-    for number in range(count := 100_000):  # Bytes after a JPEG's end make it a new file to the cache.
-        (source / f"{number}.jpg").write_bytes(jpegs[number % len(jpegs)] + b"%d" % number)
+    sources = _many_photos(space, count)
     header(torch.cuda.get_device_name(), "Images a second")
-    row("embed", count / _embed(space, source, "--model", f"ViT-B-32-quickgelu/{weights}"))
-    row("open_clip with a DataLoader and bf16", count / _peer("tuned", source, weights))
-    shutil.rmtree(source)
+    for name, source in sources.items():
+        row(f"embed: {name}", count / _embed(space, source, "--model", f"ViT-B-32-quickgelu/{weights}"))
+    row("open_clip with a DataLoader and bf16", count / _peer("tuned", sources["A folder"], weights))
+    for source in sources.values():
+        shutil.rmtree(source)

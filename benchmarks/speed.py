@@ -10,6 +10,7 @@ from extraction import (
     eurosat_tolerance,
     gpu,
     large_photos,
+    main_process,
     new_texts,
     photos,
     photos_tolerance,
@@ -32,6 +33,7 @@ if __name__ == "__main__":
         new_texts,
         texts,
         decoding_rate,
+        main_process,
         gpu,
     )
     analysing = (startup, eurosat, imagenet, million, ten_million, evaluate, large_audit, verbs_small, verbs_large)

@@ -20,7 +20,7 @@ from featurestore.images.measures import measure_pixels
 from featurestore.notices import notice
 from featurestore.vectors import Floats, Mask, Vectors
 from featurestore_jobs.arithmetic import TorchArithmetic
-from featurestore_jobs.device_resizing import resize_frames
+from featurestore_jobs.device_resizing import resize_frames, resizes_as_pillow
 from featurestore_jobs.devices import choose_device, fitting_into, in_fitting_batches, other_gpus, quick_float
 from featurestore_jobs.feeding import Feeder, pinned, true_fp32
 from featurestore_jobs.image_tower import ImageTower
@@ -123,9 +123,13 @@ class ClipEncoder:
         with true_fp32():
             return self._encode(torch.from_numpy(np.require(pixels, requirements=["C", "W"])))
 
-    @property
+    @cached_property
     def resizes(self) -> bool:
-        return self.device.type == "cuda" and self.identity.preprocessing.resize != "pad"
+        preprocessing = self.identity.preprocessing
+        if self.device.type != "cuda" or preprocessing.resize == "pad":
+            return False
+        with true_fp32():
+            return resizes_as_pillow(self.device, preprocessing)
 
     def pin(self, memory: Pixels) -> AbstractContextManager[None]:
         return pinned(memory, self.device)

@@ -9,11 +9,14 @@ from math import ceil
 
 import numpy as np
 import torch
+from msgspec.structs import replace
+from PIL import Image
 from torch import Tensor
 
 from featurestore.encoders.identity import Preprocessing
+from featurestore.images.preparing import fit
 from featurestore.vectors import Indices
-from featurestore_jobs.pipeline.sheets import FILTER_REACH, Frames
+from featurestore_jobs.pipeline.sheets import FILTER_REACH, Frames, Span
 
 _PIXELS_AT_ONCE = 1 << 25
 _ONE, _LOW = 1 << 22, 1 << 12  # Both parts of a weight then fit into fp16.
@@ -94,3 +97,16 @@ def resize_frames(uploads: list[Tensor], frames: Frames, preprocessing: Preproce
         places = torch.from_numpy(some).to(data.device)
         inputs[places] = _resized(data, starts[some], frames[some], preprocessing).to(torch.uint8)
     return inputs
+
+
+def resizes_as_pillow(device: torch.device, preprocessing: Preprocessing) -> bool:
+    """By a trial, since the sums are exact only if the device accumulates them in fp32."""
+    height, width = preprocessing.size
+    pixels = np.random.default_rng(0).integers(0, 256, (2 * height + 5, 3 * width + 1, 3), np.uint8)
+    spans = [[Span(length, length / side, 0) for length, side in ((pixels.shape[1], width), (pixels.shape[0], height))]]
+    expected = fit(Image.fromarray(pixels), replace(preprocessing, resize="squash"))
+    try:
+        found = resize_frames([torch.from_numpy(pixels.ravel()).to(device)], np.array(spans), preprocessing)
+    except (RuntimeError, TypeError):  # This torch or this GPU lacks an operation.
+        return False
+    return np.array_equal(found[0].cpu().numpy(), expected)

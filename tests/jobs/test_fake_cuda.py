@@ -14,6 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from featurestore_jobs import clip_encoder, stock_model
 from featurestore_jobs.arithmetic import TorchArithmetic
 from featurestore_jobs.clip_encoder import ClipEncoder
+from featurestore_jobs.pipeline.sheets import Span
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="test_gpu.py runs the real thing")
 
@@ -55,6 +56,14 @@ def test_images_and_texts_pass_through(on_fake_cuda, tiny_model, precision, dtyp
     assert (encoder.runtime["device"], encoder.runtime["compute"], encoder.batch_size) == ("cuda", dtype, 1024)
     assert compute.wait_stream.call_count == compute.record.call_count >= 3
     assert encoder.encode_texts(["a cat", "a cat on a mat", "word " * 100])[0].shape == (3, 32)
+
+
+def test_pictures_of_several_sizes_are_resized_measured_and_encoded(on_fake_cuda, tiny_model):
+    encoder, _ = on_fake_cuda(tiny_model, precision="exact")
+    frames = np.array([[Span(side, side / 64, 0)] * 2 for side in (50, 200, 50)])
+    upload = encoder.upload(np.zeros(3 * (2 * 50**2 + 200**2), np.uint8))
+    vectors, measures = encoder.encode_frames([upload], frames, np.ones(3, bool))
+    assert (vectors.shape, measures.shape) == ((3, 32), (3, 5))
 
 
 def test_a_tensor_that_stays_on_the_cpu_is_caught(on_fake_cuda, tiny_model, monkeypatch):

@@ -21,7 +21,7 @@ from featurestore.keys import KeyIndex, as_keys, key_of
 from featurestore.store.measures import read_measures
 from featurestore_jobs import clip_encoder
 from featurestore_jobs.clip_encoder import ClipEncoder
-from featurestore_jobs.device_resizing import resize_frames
+from featurestore_jobs.device_resizing import resize_frames, resizes_as_pillow
 from featurestore_jobs.pipeline import decoders, extraction
 from featurestore_jobs.pipeline.decoding import SLOT_BYTES, Decoder, Recipe
 
@@ -69,6 +69,7 @@ def test_the_device_resizes_as_pillow_does(device, slot_bytes, size, resize, met
     apart = np.abs(resized.astype(int) - [fit(Image.open(file.location), preprocessing) for file in files])
     assert (sheet.frames[:, :, 1] != 1).any() == (slot_bytes > 400_000)
     assert apart.max() == 0
+    assert resizes_as_pillow(torch.device(device), preprocessing)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -100,6 +101,11 @@ def test_two_devices_that_resize_give_the_vectors_and_measures_of_one_that_does_
     ours, theirs = (read_measures(one.records, "set", keys) for one in (store, plain))
     for name, values in theirs.items():
         np.testing.assert_allclose(ours[name], values, rtol=2e-3, atol=1e-4, equal_nan=False)
+
+
+def test_a_device_that_rounds_otherwise_is_not_left_to_resize(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda first, second: first.bmm(second).half().float())
+    assert not resizes_as_pillow(torch.device("cpu"), Preprocessing((224, 224), "crop", "bicubic", (), ()))
 
 
 def write_shards(count, images):
