@@ -254,22 +254,35 @@ def main_process(space, count=50_000):
         shutil.rmtree(source)
 
 
-def gpu(space, count=200_000):
-    """The GPU tests, then whole processes, with random weights."""
+def gpu(space, count=100_000):
+    """With random weights, so that nothing is downloaded."""
     import open_clip
     import torch
     from safetensors.torch import save_file
 
+    from featurestore_jobs.clip_encoder import ClipEncoder
+
     if not torch.cuda.is_available():
         print("\nThere is no CUDA device.")
         return
-    subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu"], cwd=Path(__file__).parents[1], check=True)
     torch.manual_seed(0)
     save_file(open_clip.create_model("ViT-B-32-quickgelu").state_dict(), weights := space.work / "random.safetensors")
-    sources = _many_photos(space, count)
-    header(torch.cuda.get_device_name(), "Images a second")
+    encoder, sources = ClipEncoder(f"ViT-B-32-quickgelu/{weights}"), _many_photos(space, count)
+    fs.embed_text(fs.Store(empty := space.fresh("empty.zarr"), encoder=encoder))
+    header(f"{count:,} photos on {torch.cuda.get_device_name()}", "Seconds", "Images a second")
+
+    def timed(name, embed, *arguments):
+        shutil.copytree(empty, store := space.fresh("speed.zarr"))
+        started = time.perf_counter()
+        embed(store, *arguments)
+        row(name, seconds := time.perf_counter() - started, count / seconds)
+
+    def loaded(store, source):
+        fs.embed(fs.Store(store, encoder=encoder), source, name="set")
+
     for name, source in sources.items():
-        row(f"embed: {name}", count / _embed(space, source, "--model", f"ViT-B-32-quickgelu/{weights}"))
-    row("open_clip with a DataLoader and bf16", count / _peer("tuned", sources["A folder"], weights))
+        timed(f"{name}, with the model loaded", loaded, source)
+    timed("A folder, as a whole process", lambda store: featurestore("embed", store, sources["A folder"], "--name=set"))
+    timed("open_clip with a DataLoader and bf16", lambda _: _peer("tuned", sources["A folder"], weights))
     for source in sources.values():
         shutil.rmtree(source)

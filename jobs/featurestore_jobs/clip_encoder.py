@@ -141,10 +141,10 @@ class ClipEncoder:
     def encode_frames(self, uploads: list[Tensor], frames: Frames, wanted: Mask) -> tuple[Vectors, Floats]:
         with true_fp32(), fitting_into(self.device, "A batch of pictures"):
             pixels = resize_frames(uploads, frames, self.identity.preprocessing)
-            measures, _ = in_fitting_batches(_measured, pixels, self._fitting)
-            if not wanted.any():
-                return np.empty((0, self.identity.width), np.float32), measures
-            return self._encode(pixels if wanted.all() else pixels[torch.from_numpy(wanted)]), measures
+            vectors = np.empty((0, self.identity.width), np.float32)
+            if wanted.any():
+                vectors = self._encode(pixels if wanted.all() else pixels[torch.from_numpy(wanted)])
+            return vectors, in_fitting_batches(_measured, pixels, self._fitting)[0]
 
     @cached_property
     def _text_tower(self) -> TextTower:

@@ -6,10 +6,12 @@ last bit of a smooth picture, so these are split into a high and a low part, who
 
 from collections.abc import Iterator
 from math import ceil
+from typing import Any
 
 import numpy as np
 import torch
 from msgspec.structs import replace
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -36,12 +38,17 @@ def _bilinear(distance: Tensor) -> Tensor:
 _FILTERS = {"bicubic": _bicubic, "bilinear": _bilinear}
 
 
+def _sent(values: NDArray[Any], device: torch.device) -> Tensor:
+    """A blocking copy would wait for all that the device has been given, and then leave it idle."""
+    return torch.from_numpy(values).to(device, non_blocking=True)
+
+
 def _weights(spans: Frames, count: int, interpolation: str, like: Tensor) -> Tensor:
     """(n, 2 × count, the longest length): the high parts, then the low ones. Beyond a picture's end they are 0."""
     distinct, places = np.unique(spans, axis=0, return_inverse=True)
     longest, device = int(distinct[:, 0].max()), like.device
     reach = ceil(FILTER_REACH * max(1, distinct[:, 1].max()))
-    length, scale, start = torch.from_numpy(distinct).to(device).T[:, :, None, None]
+    length, scale, start = _sent(distinct, device).T[:, :, None, None]
     centres = start + (torch.arange(count, device=device)[:, None] + 0.5) * scale
     sources = centres.long() + torch.arange(-reach, reach + 1, device=device)
     weights = _FILTERS[interpolation](((sources - centres + 0.5) / scale.clamp(min=1)).abs_())
@@ -51,23 +58,25 @@ def _weights(spans: Frames, count: int, interpolation: str, like: Tensor) -> Ten
     parts = torch.cat([high, whole - high * _LOW], dim=1).to(like.dtype)
     dense = like.new_zeros(len(distinct), 2 * count, longest)
     dense.scatter_add_(2, sources.clamp_(0, longest - 1).repeat(1, 2, 1), parts)
-    return dense[torch.from_numpy(places).to(device)]
+    return dense[_sent(places, device)]
 
 
 def _filtered(weights: Tensor, levels: Tensor) -> Tensor:
     """From (n, length, any) to (n, count, any), rounded to levels again."""
-    sums = torch.bmm(weights, levels, torch.float32) if levels.is_cuda else weights @ levels
-    high, low = sums.chunk(2, dim=1)
-    high += low.div_(_LOW, rounding_mode="floor")
-    return high.add_(_ONE // _LOW // 2).div_(_ONE // _LOW, rounding_mode="floor").clamp_(0, 255)
+    high, low = (
+        torch.bmm(part, levels, torch.float32) if levels.is_cuda else part @ levels for part in weights.chunk(2, dim=1)
+    )
+    high += low.div_(_LOW).floor_()
+    return high.add_(_ONE // _LOW // 2).div_(_ONE // _LOW).floor_().clamp_(0, 255)
 
 
 def _resized(data: Tensor, starts: Indices, frames: Frames, preprocessing: Preprocessing) -> Tensor:
     """Every row is read as long as the longest, and every picture as tall as the tallest."""
-    widths, heights = frames[:, :, 0].astype(np.int64).T
-    count, width, height = len(frames), int(widths.max()), int(heights.max())
-    rows = starts[:, None] + 3 * widths[:, None] * np.minimum(np.arange(height), heights[:, None] - 1)
-    padded = data.unfold(0, 3 * width, 1)[torch.from_numpy(rows).to(data.device)].view(count, height, width, 3)
+    sides = frames[:, :, 0].astype(np.int64)
+    width, height = sides.max(axis=0).tolist()
+    firsts, widths, heights = _sent(np.c_[starts, sides], data.device).T[:, :, None]
+    rows = firsts + 3 * widths * torch.arange(height, device=data.device).minimum(heights - 1)
+    padded = data.unfold(0, 3 * width, 1)[rows].view(len(frames), height, width, 3)
     dtype = torch.float16 if data.is_cuda else torch.float32
     for direction, side in enumerate(reversed(preprocessing.size)):
         lines = padded.transpose(1, 2).to(dtype, memory_format=torch.contiguous_format).flatten(2)
@@ -94,8 +103,7 @@ def resize_frames(uploads: list[Tensor], frames: Frames, preprocessing: Preproce
     data = torch.cat([*uploads, uploads[0].new_zeros(3 * int(widths.max()))])
     inputs = data.new_empty(len(frames), *preprocessing.size, 3)
     for some in _alike(frames):
-        places = torch.from_numpy(some).to(data.device)
-        inputs[places] = _resized(data, starts[some], frames[some], preprocessing).to(torch.uint8)
+        inputs[_sent(some, data.device)] = _resized(data, starts[some], frames[some], preprocessing).to(torch.uint8)
     return inputs
 
 

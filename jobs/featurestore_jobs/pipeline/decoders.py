@@ -4,7 +4,9 @@ Beside a CPU encoder, a few threads keep up. A GPU needs every core, and so proc
 through shared memory: a pipe would carry only a fraction of the rate.
 """
 
+import os
 import signal
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -26,6 +28,7 @@ from featurestore_jobs.pipeline.sheets import Sheet
 
 _THREAD_TASK_IMAGES, _PROCESS_TASK_IMAGES = 16, 64  # A task for a process costs the main one half a millisecond.
 _DECODERS_A_READER = 4
+_NICENESS = 10  # The threads that feed the GPU must not queue for a core behind the decoders.
 _ENVIRONMENT = {
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # loky would take the shared memory for a leak, and replace the process.
     "OMP_NUM_THREADS": "1",
@@ -63,6 +66,8 @@ class _Shared:
 def _start(decoder: Decoder, slots: _Shared, keys: _Shared, tags: _Shared) -> None:
     global _decoder
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        os.nice(_NICENESS)
     _decoder = replace(decoder, slots=slots.array(), settled=KeyIndex(keys.array(), tags.array()))
 
 

@@ -103,7 +103,7 @@ class Encoding(ExitStack):
             self._submit(_encode_uploads, uploads)
 
     def _submit(self, work: Callable[..., Encoded], *arguments: Any, buffer: Pixels | None = None) -> None:
-        self._collect(leaving=len(self._lanes) - 1)
+        self._collect(leaving=len(self._lanes))  # So each device finds its next batch waiting.
         encoder, thread = self._lanes[0]
         # In this thread's context, so that the encoder's notices reach the result.
         self._running.append((thread.submit(copy_context().run, work, encoder, *arguments), buffer))
