@@ -150,3 +150,13 @@ def test_processes_decode_nothing_that_the_store_has(empty, monkeypatch):
     monkeypatch.setattr(extraction._Run, "take", lambda run, sheet: (decoded.extend(sheet.keys), take(run, sheet)))
     result = extract(empty, "photos", cores=2, processes=True)
     assert (len(result.rows), [bytes(key) for key in decoded]) == (101, [key_of(picture("blue"))])
+
+
+def test_a_full_task_of_web_sized_photos_is_left_to_the_device():
+    files, preprocessing = (
+        write_photos("photos", [(500, 375)] * 64),
+        Preprocessing((224, 224), "crop", "bicubic", (), ()),
+    )
+    decoder = Decoder(np.empty((1, SLOT_BYTES), np.uint8), KeyIndex(as_keys([])), PLAIN, Patterns(), False)
+    sheet, _ = decoder.decode_files(files, Recipe(preprocessing, framed=True, quick=False), 0)
+    assert (sheet.frames[:, 1, 0] == 375).sum() == 64

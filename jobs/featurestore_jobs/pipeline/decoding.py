@@ -162,13 +162,14 @@ class Decoder:
     ) -> tuple[Sheet, int]:
         """Also gives the bytes used of the slot. The sheet's own pixels are those that didn't fit in after them."""
         sheet, memory = Sheet(passed=count), self.slots[slot]
-        for_inputs = 3 * count * recipe.preprocessing.size[0] * recipe.preprocessing.size[1]
+        input_bytes = 3 * recipe.preprocessing.size[0] * recipe.preprocessing.size[1]
         images: list[_Image] = []
         spilled: list[Pixels] = []
         used = 0
         for file, picture in read:
+            room = len(memory) - used - input_bytes * (count - len(images))
             try:
-                row, own = self._images(file, picture, recipe, len(memory) - for_inputs - used)
+                row, own = self._images(file, picture, recipe, room)
             except UnreadableError as error:
                 sheet.failed.append((file.name, Failure(picture.id, str(error))))
                 continue
