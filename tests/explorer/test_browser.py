@@ -279,6 +279,7 @@ def test_markup_stays_text(visit, store, photos):
         page.locator("#grid .card").click()
         expect(page.locator("dialog h2")).to_have_text(id)
         assert page.locator("body script, [onerror]").count() == 0
+        page.close()  # Before the server goes, since the dialog is still fetching.
 
 
 def test_a_million_rows_scroll_to_the_last_without_pictures(visit):
