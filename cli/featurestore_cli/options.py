@@ -20,7 +20,8 @@ Resize = Annotated[
     str | None, Option(metavar="crop|pad|squash", help="For a new store. The default is the model's own.")
 ]
 Device = Annotated[
-    str | None, Option("--device", metavar="DEVICE", help="cuda, cuda:N, mps or cpu. The default is the best here.")
+    str | None,
+    Option("--device", metavar="DEVICE", help="cuda (all GPUs), cuda:N, mps or cpu. The default is the best here."),
 ]
 Encoder = Annotated[str | None, Option(metavar="URL", help="Encode through a running `featurestore serve`.")]
 Labels = Annotated[str | None, Option(metavar="TABLE", help="A table with id and other columns, such as label.")]
