@@ -1,7 +1,7 @@
 """From many overlapping sets of rows, the few that each do worse than the rest for a reason of their own."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -15,7 +15,7 @@ from featurestore.vectors import Indices, Mask
 
 _PROMISING = 0.36  # Of the critical surprise. A weaker set seldom passes once others are set aside.
 _MOST_CONTENDERS = 3000
-_SAME_ROWS = 0.6
+_SAME_ROWS, _TWIN_ROWS = 0.6, 0.95
 _REMNANT = {"column": 0, "measure": 1 / 3, "sentence": 1 / 2, "unnamed": 1 / 2}
 """A set isn't reported if earlier picks leave no more of it than this. Only a column's sets have sharp edges."""
 _WITHIN, _MUCH_SMALLER = 0.9, 0.6
@@ -46,6 +46,15 @@ def _much_the_same(overlap: dict[Candidate, float]) -> list[Candidate]:
     for one in sorted((one for one in overlap if overlap[one] >= _SAME_ROWS), key=lambda one: -overlap[one]):
         closest.setdefault(one.topic, one)
     return list(closest.values())
+
+
+def _surest_names_first(chosen: Candidate, overlap: dict[Candidate, float]) -> list[Candidate]:
+    """A group of pictures gives way to a surer name for the same rows, even one that had a stricter test to pass."""
+    same = _much_the_same(overlap)
+    surer = [one for one in same if overlap[one] >= _TWIN_ROWS and one.weight > chosen.weight]
+    if chosen.pictures is None or not surer:
+        return [chosen, *same]
+    return [replace(surer[0], critical=chosen.critical), chosen, *(one for one in same if one is not surer[0])]
 
 
 def _is_a_part(other: Candidate, whole: Candidate, shared: int) -> bool:
@@ -153,14 +162,15 @@ class Search:
         inside, rivals = self._mask([one]), (other for other in self._contenders if other.topic != one.topic)
         shared = {other: int(np.count_nonzero(inside[other.rows])) for other in rivals}
         overlap = {other: count / (len(one.rows) + len(other.rows) - count) for other, count in shared.items()}
-        found = [self._pick(one, surprise, _much_the_same(overlap))]
+        named, *same = _surest_names_first(one, overlap)
+        found = [self._pick(named, surprise, same)]
         parts = [other for other, count in shared.items() if _is_a_part(other, one, count)]
         if parts and (inside & ~others).any():
             parent = self._everyone.narrowed(inside & ~others)
             margins = {part: parent.surprise(part.rows) for part in parts}
             for part in sorted(parts, key=lambda part: -margins[part] * part.weight):
                 if self._passes(part, margins[part]) and self._is_more_than_its_classes(part, parent):
-                    return [*found, self._pick(part, max(margins[part], self._contenders[part]), inside=one)]
+                    return [*found, self._pick(part, max(margins[part], self._contenders[part]), inside=named)]
         return found
 
     def strongest(self) -> list[Pick]:

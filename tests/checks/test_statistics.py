@@ -89,3 +89,14 @@ def test_models_that_differ_by_chance_mostly_pass(stores):
         old = rng.random(ROWS) < np.where(flips, 0.5, 0.8)
         verdicts.append(fs.compare(stores.offline, "set", table(old), table(old ^ flips)).verdict)
     assert verdicts.count("pass") >= 54
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(40, ["noisy", "glitched"]), (30, ["glitched", "noisy"])])
+def test_a_measure_names_a_group_that_has_its_very_rows(rows, expected):
+    group = np.arange(40)
+    sentence = Candidate(kind="sentence", name="glitched", rows=group, pictures=group, topic=0, critical=5)
+    measure = Candidate(kind="measure", name="noisy", rows=group[:rows], topic=1, critical=250, weight=1.2)
+    everyone = Population(1.0 * (np.arange(1000) >= 40), np.arange(1000))
+    assert everyone.surprise(measure.rows) < measure.critical
+    [pick] = Search(everyone, [sentence, measure], redundancy=lambda _: 1).picks()
+    assert [one.name for one in (pick.candidate, *pick.same)] == expected
