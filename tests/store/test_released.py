@@ -1,4 +1,4 @@
-"""Stores that a release wrote open whole. `released/write_stores.py` made the archive."""
+"""Stores that a release wrote open whole. `released/write_stores.py` made the archives."""
 
 import json
 import subprocess
@@ -17,10 +17,15 @@ from stores import cells, everything, opened
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.fixture(params=[1, 2])
+def format_number(request):
+    return request.param
+
+
 @pytest.fixture(params=["folder", "hdf5", "bucket"])
-def released(request):
+def released(request, format_number):
     """The store's address, and what the release read from it."""
-    with tarfile.open(Path(__file__).with_name("released") / "format-1.tar.xz") as archive:
+    with tarfile.open(Path(__file__).with_name("released") / f"format-{format_number}.tar.xz") as archive:
         archive.extractall(filter="data")
     address = {"folder": "folder", "hdf5": "hdf5.h5"}.get(request.param) or request.getfixturevalue("bucket")
     if request.param == "bucket":
@@ -39,7 +44,7 @@ def assert_whole(address, expected, *, removed=True):
     for setup, scores in expected["scores"].items():
         found = fs.score(address, f"photos@{scores['version']}", setup=setup).to_dict()
         assert (found["methods"], found["review"]["accept"] if found["review"] else None) == (
-            {name: pytest.approx(figures | {"performance": None}) for name, figures in scores["methods"].items()},
+            {name: pytest.approx({"performance": None} | figures) for name, figures in scores["methods"].items()},
             scores["review"] and scores["review"]["accept"],
         )
     concepts, count = expected["chosen"]
@@ -48,7 +53,7 @@ def assert_whole(address, expected, *, removed=True):
     assert fs.verify(address).ok
 
 
-def test_it_opens_whole_and_reading_changes_nothing(released, serve):
+def test_it_opens_whole_and_reading_changes_nothing(released, format_number, serve):
     address, expected = released
     before = everything(address)
     for place in (address, serve(opened(address))):
@@ -56,13 +61,14 @@ def test_it_opens_whole_and_reading_changes_nothing(released, serve):
     assert {dataset.name: dataset.version for dataset in fs.info(address).datasets} == expected["newest"]
     assert everything(address) == before
     fs.search(opened(address), "photos", "a text that is new")
-    assert fs.info(address).format == 1
+    assert fs.info(address).format == format_number
 
 
-def test_a_change_upgrades_it_and_keeps_all(released):
+def test_a_change_upgrades_it_and_keeps_all(released, format_number):
     address, expected = released
     write("more/new.png", picture("red", 950))
-    assert "format 2" in " ".join(fs.embed(opened(address), "more", name="photos", append=True).notices)
+    notices = fs.embed(opened(address), "more", name="photos", append=True).notices
+    assert ("format 2" in " ".join(notices)) == (format_number == 1)
     assert (fs.info(address).format, cells(address, "photos", "site")["red/1.png"]) == (2, "north")
     assert_whole(address, expected)
     assert fs.compact(address, prune=True, grace="0").pruned_vectors == 1
