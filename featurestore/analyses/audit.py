@@ -183,7 +183,8 @@ def audit(
 
     doubts = _doubts(view, labels, model, label_map)
     suggested = Categories(labels.names, doubts.suggested)
-    flags["label"] = (doubts.doubt > IS_DOUBTFUL) & ~_is_confirmed(view)
+    is_confirmed = _is_confirmed(view)
+    flags["label"] = (doubts.doubt > IS_DOUBTFUL) & ~is_confirmed
     doubted = _most_suspect(np.flatnonzero(flags["label"]), doubts.doubt)
     is_flagged = np.any(list(flags.values()), axis=0)
     suspicion = np.nan_to_num(np.fmax(doubts.doubt, nearest.score))
@@ -203,7 +204,7 @@ def audit(
         labelled=int((labels.codes >= 0).sum()),
         judged=int(np.isfinite(doubts.doubt).sum()),
         doubted=len(doubted),
-        confirmed=int((_is_confirmed(view) & (labels.codes >= 0)).sum()),
+        confirmed=int((is_confirmed & (labels.codes >= 0)).sum()),
         power=doubts.power,
     )
     verdict, reasons = overall(audit_checks(counts, accepted))

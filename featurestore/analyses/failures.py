@@ -128,8 +128,8 @@ class Failures:
             return replace(failure, kind="confusion", name=f"{classes[0]} taken for {taken_for}")
         return failure
 
-    def _failure(self, finder: Finder, pick: Pick, everyone: Population) -> Failure | None:
-        tested, members = finder.tested, finder.members(pick.candidate)
+    def _failure(self, finder: Finder, pick: Pick, members: Mask, everyone: Population) -> Failure | None:
+        tested = finder.tested
         rest, values = tested.among & ~members, self.figures.values
         if not members[tested.rows].any() or not rest[tested.rows].any():
             return None
@@ -159,8 +159,8 @@ class Failures:
         everyone = Population(self.figures.goodness[tested.rows], tested.units)
         found = []
         for pick in picks:
-            if failure := self._failure(finder, pick, everyone):
-                members = finder.members(pick.candidate)
+            members = finder.members(pick.candidate)
+            if failure := self._failure(finder, pick, members, everyone):
                 found.append(self._with_confusion(failure, pick, members, _CONFUSIONS * significance))
         return found
 

@@ -184,8 +184,11 @@ class Gate:
     def _unseen_classes(self) -> Iterator[Check]:
         """Those that the new model does badly on, where nothing says how the old one did."""
         harm = self.harm
-        for name, rows in self.labels.members() if (harm.new.known & ~harm.old.known).any() else ():
-            unknown = int((harm.new.known & ~harm.old.known)[rows].sum())
+        is_added = harm.new.known & ~harm.old.known
+        if not is_added.any():
+            return
+        for name, rows in self.labels.members():
+            unknown = int(is_added[rows].sum())
             if unknown and harm.is_wiped_out(rows, at_worst=True):
                 reason = (
                     f"The new model does badly on label = {name}, and the old side lacks {unknown:,} of its images."

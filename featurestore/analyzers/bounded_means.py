@@ -25,10 +25,14 @@ def effective_units(units: Indices) -> float:
     return len(units) ** 2 / float(sizes @ sizes) if len(units) else 0.0
 
 
+def compact(units: Indices) -> Indices:
+    """Numbered anew if the numbers are so sparse that counting by them would be slow."""
+    return np.unique(units, return_inverse=True)[1] if units.max() > 4 * len(units) else units
+
+
 def unit_sums(values: Floats, units: Indices) -> tuple[Floats, Indices]:
     """Each unit's sum and size."""
-    if units.max() > 4 * len(units):
-        units = np.unique(units, return_inverse=True)[1]
+    units = compact(units)
     sizes = np.bincount(units)
     return np.bincount(units, values)[sizes > 0].astype(float), sizes[sizes > 0]
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from featurestore.analyzers.bounded_means import effective_units
 from featurestore.analyzers.neighbours import exact_neighbours
 from featurestore.analyzers.prototypes import lloyd, sample
 from featurestore.vectors import Floats, Indices, Mask, Vectors, VectorsLike, blocks, unit, widen
@@ -170,5 +171,4 @@ class CopyCounter:
         share = (
             (self._copies(widen(self._images[some])) & (units[:, None] != units)).sum() / len(some) / (len(some) - 1)
         )
-        within_units = np.square(np.unique(self._units[rows], return_counts=True)[1].astype(float)).sum()
-        return float(1 + share * len(rows) * (len(rows) - 1) / within_units)
+        return float(1 + share * (len(rows) - 1) / len(rows) * effective_units(self._units[rows]))

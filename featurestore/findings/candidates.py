@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from featurestore.tables.table import cells_at
 from featurestore.vectors import Indices, Mask
 from featurestore.view.view import Cells
 from featurestore.view.where import Condition
@@ -98,4 +99,4 @@ def first_finding(findings: Sequence[Finding], size: int) -> pa.Array:
     places = np.full(size, -1)
     for place in reversed(range(len(findings))):
         places[findings[place].rows] = place
-    return pa.array([one.name for one in findings], pa.string()).take(pa.array(places, mask=places < 0))
+    return cells_at(pa.array([one.name for one in findings], pa.string()), places)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurestore.analyzers.bounded_means import BoundedMean, unit_sums
+from featurestore.analyzers.bounded_means import BoundedMean, compact, effective_units, unit_sums
 from featurestore.analyzers.tails import SIGNIFICANCE, hypergeometric_surprise, normal_surprise
 from featurestore.findings.descriptions import FEWEST_IMAGES
 from featurestore.vectors import Floats, Indices, Mask
@@ -51,8 +51,8 @@ class Population:
     """
 
     def __init__(self, values: Floats, units: Indices, among: Mask | None = None) -> None:
-        if among is None and units.max() > 4 * len(units):
-            units = np.unique(units, return_inverse=True)[1]
+        if among is None:
+            units = compact(units)
         self.values, self.units, self.among = values, units, among
         self._own = own = values if among is None else values[among]
         self.size, self.mean, self.spread = len(own), float(own.mean()), float(own.std())
@@ -124,7 +124,7 @@ class Population:
         shortfall = taken @ means - self.values[rows].sum()
         if self._has_two_values:
             shortfall -= np.ptp(self._own) / 2
-        together = np.square(np.unique(self.units[rows], return_counts=True)[1]).sum() / len(rows)
+        together = len(rows) / effective_units(self.units[rows])
         variance = together * (taken * (1 - taken / sizes)) @ variances
         return normal_surprise(shortfall / math.sqrt(variance)) if variance > 1e-12 * self.spread**2 else 0.0
 
